@@ -1,0 +1,1 @@
+//! The vocabulary and driver contracts of Tidewire.

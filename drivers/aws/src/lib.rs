@@ -1,0 +1,1 @@
+//! Tidewire's Amazon SNS and SQS driver.

@@ -1,0 +1,1 @@
+//! Tidewire's MQTT 5 driver.

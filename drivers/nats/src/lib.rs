@@ -1,0 +1,1 @@
+//! Tidewire's NATS driver: Core NATS and JetStream.

@@ -1,0 +1,1 @@
+//! Webhook sources for Tidewire's receiver.

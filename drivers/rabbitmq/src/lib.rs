@@ -1,0 +1,1 @@
+//! Tidewire's RabbitMQ driver: a topic exchange and quorum queues.

@@ -1,0 +1,1 @@
+//! Tidewire's Redis driver: Pub/Sub, Streams and webhook receipts.

@@ -1,0 +1,1 @@
+//! Every Tidewire driver against a real broker.

@@ -1,0 +1,1 @@
+//! Conformance suites, fakes and a fault proxy for Tidewire drivers and applications.
