@@ -94,8 +94,13 @@ impl Link {
         let silent = |faults: &Faults| faults.silent_below;
         let deaf = |faults: &Faults| faults.silent_below.max(faults.deaf_below);
 
+        // A black hole waits before and after the connect: cancelling it would show the broker a close.
+        self.stall(silent, async {}).await;
         let upstream = self.faults.borrow().upstream;
-        let mut broker = self.stall(silent, TcpStream::connect(upstream)).await?;
+        let connected = TcpStream::connect(upstream).await;
+        self.stall(silent, async {}).await;
+
+        let mut broker = connected?;
         client.set_nodelay(true)?;
         broker.set_nodelay(true)?;
 
