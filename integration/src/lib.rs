@@ -58,7 +58,7 @@
 //! `pika` and `boto3`. They find the broker at `127.0.0.1` on its usual port ([`Kind::port`]).
 //!
 //! [`Process::example`] runs one of the workspace's examples as last built. `ci/test` builds them; otherwise run
-//! `cargo build --all-features --examples` first.
+//! `cargo build --workspace --all-features --examples` first.
 //!
 //! ```no_run
 //! # use tidewire_integration::{Broker, Kind, Process, Signal};

@@ -63,7 +63,7 @@ impl Process {
         let example = profile.join("examples").join(name);
         assert!(
             example.exists(),
-            "{} is missing; run `cargo build --all-features --examples`",
+            "{} is missing; run `cargo build --workspace --all-features --examples`",
             example.display()
         );
         Command::new(example)

@@ -245,7 +245,9 @@ async fn nats_enforces_its_login_and_client_certificates_and_has_jetstream() {
             .connect(format!("tls://{}", broker.address()))
     };
     let jetstream = async_nats::jetstream::new(connect("secret").await.unwrap());
-    assert_eq!(jetstream.query_account().await.unwrap().streams, 0);
+    let stream =
+        async_nats::jetstream::stream::Config { name: "JOBS".into(), ..Default::default() };
+    assert_eq!(jetstream.create_stream(stream).await.unwrap().cached_info().state.messages, 0);
     assert!(connect("wrong").await.is_err());
 }
 
@@ -281,7 +283,7 @@ async fn mosquitto_enforces_its_login_and_client_certificates() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
-async fn rabbitmq_enforces_its_login_and_client_certificates_and_keeps_its_queues() {
+async fn rabbitmq_enforces_its_login_and_client_certificates_and_keeps_or_discards_its_queues() {
     let broker = secured(Kind::RabbitMq, 5671).await;
     let declare = |login| {
         let connection =
@@ -294,7 +296,28 @@ async fn rabbitmq_enforces_its_login_and_client_certificates_and_keeps_its_queue
     assert!(declare("app:secret").await.status.success());
 
     broker.restart().await;
-    assert!(broker.exec(&["rabbitmqctl", "list_queues", "name"]).await.ends_with("\nkept\n"));
+    let queues = || broker.exec(&["rabbitmqctl", "list_queues", "--silent", "name"]);
+    assert_eq!(queues().await, "kept\n");
+    broker.restart_without_data().await;
+    assert_eq!(queues().await, "");
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn plain_tls_needs_no_client_certificate() {
+    let ports = [
+        (Kind::Redis, 6380),
+        (Kind::Nats, 4222),
+        (Kind::RabbitMq, 5671),
+        (Kind::Mqtt, 8883),
+        (Kind::Aws, 5000),
+    ];
+    for (kind, port) in ports {
+        assert!(
+            accepts_tls(&Broker::builder(kind).tls().start().await, port, "").await,
+            "{kind:?}"
+        );
+    }
 }
 
 #[tokio::test]
