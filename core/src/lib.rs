@@ -10,6 +10,8 @@ mod error;
 mod message;
 mod metadata;
 pub mod name;
+#[cfg(feature = "webhook")]
+pub mod receiver;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
