@@ -1,4 +1,4 @@
-use std::{fmt, fs, path::PathBuf, sync::Arc};
+use std::{fmt, fs, io, path::PathBuf, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
@@ -88,6 +88,35 @@ impl Tls {
         builder
             .with_client_auth_cert(chain, key)
             .map_err(|cause| invalid("invalid client certificate or key", cause))
+    }
+
+    /// What the failure of a socket means, with or without TLS. A certificate that either side
+    /// refuses is `Unauthorized`, a peer that speaks no TLS of ours is `InvalidConfig`, and all else
+    /// is `Unavailable`.
+    pub fn classify(failure: &io::Error) -> ErrorKind {
+        use rustls::{AlertDescription as Alert, Error as Cause, InvalidMessage};
+        match failure.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(
+                Cause::InvalidCertificate(_)
+                | Cause::AlertReceived(
+                    Alert::AccessDenied
+                    | Alert::BadCertificate
+                    | Alert::CertificateExpired
+                    | Alert::CertificateRequired
+                    | Alert::CertificateRevoked
+                    | Alert::CertificateUnknown
+                    | Alert::HandshakeFailure
+                    | Alert::UnknownCA
+                    | Alert::UnsupportedCertificate,
+                ),
+            ) => ErrorKind::Unauthorized,
+            Some(
+                Cause::PeerIncompatible(_)
+                | Cause::AlertReceived(Alert::ProtocolVersion)
+                | Cause::InvalidMessage(InvalidMessage::InvalidContentType),
+            ) => ErrorKind::InvalidConfig,
+            _ => ErrorKind::Unavailable,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fmt::Display, io};
 
 use redis::RedisError;
-use tidewire_core::{Error, ErrorKind};
+use tidewire_core::{Error, ErrorKind, driver::Tls};
 
 /// An error reply, such as `NOPERM this user has no permissions`.
 pub(crate) fn refusal(reply: &[u8]) -> Error {
@@ -33,12 +33,7 @@ pub(crate) fn refusal(reply: &[u8]) -> Error {
 
 /// A failure to connect. One that TLS itself reports would only repeat, so it is not retryable.
 pub(crate) fn cannot_connect(server: impl Display, cause: io::Error) -> Error {
-    use rustls::Error::{AlertReceived, InvalidCertificate};
-    let kind = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(InvalidCertificate(_) | AlertReceived(_)) => ErrorKind::Unauthorized,
-        Some(_) => ErrorKind::InvalidConfig,
-        None => ErrorKind::Unavailable,
-    };
+    let kind = Tls::classify(&cause);
     Error::caused(kind, format_args!("cannot connect to Redis at {server}"), cause)
 }
 
