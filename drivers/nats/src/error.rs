@@ -1,11 +1,11 @@
 //! What the client's and the server's errors mean to the engine.
 
-use std::{error::Error as _, io};
+use std::{error::Error as _, io, iter};
 
 use async_nats::{
-    ConnectError, ConnectErrorKind, PublishError, PublishErrorKind, ServerError, rustls,
+    ConnectError, ConnectErrorKind as Connect, PublishError, PublishErrorKind, ServerError,
 };
-use tidewire_core::{BoxError, Error, ErrorKind};
+use tidewire_core::{BoxError, Error, ErrorKind, driver::Tls};
 
 pub(crate) fn lost() -> Error {
     Error::new(ErrorKind::Unavailable, "the connection to NATS was lost")
@@ -24,15 +24,13 @@ pub(crate) fn denied(subject: &str) -> Error {
 }
 
 pub(crate) fn connecting(error: ConnectError) -> Error {
-    // A refused certificate, ours or the server's, arrives wrapped in an I/O error.
-    let io = error.source().and_then(|source| source.downcast_ref::<io::Error>());
-    let is_tls = io.and_then(io::Error::get_ref).is_some_and(|inner| inner.is::<rustls::Error>());
-    let kind = match error.kind() {
-        ConnectErrorKind::Authentication
-        | ConnectErrorKind::AuthorizationViolation
-        | ConnectErrorKind::Tls => ErrorKind::Unauthorized,
-        ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => ErrorKind::InvalidConfig,
-        _ if is_tls => ErrorKind::Unauthorized,
+    let mut causes = iter::successors(error.source(), |&cause| cause.source());
+    let kind = match (error.kind(), causes.find_map(|cause| cause.downcast_ref::<io::Error>())) {
+        (Connect::Authentication | Connect::AuthorizationViolation, _) => ErrorKind::Unauthorized,
+        (_, Some(cause)) => Tls::classify(cause),
+        (Connect::Tls | Connect::ServerParse | Connect::Configuration, _) => {
+            ErrorKind::InvalidConfig
+        }
         _ => ErrorKind::Unavailable,
     };
     Error::caused(kind, "cannot connect to NATS", error)

@@ -84,6 +84,12 @@ impl Consumer {
         Ok(Self { path, lease })
     }
 
+    pub(super) async fn is_deleted(&self, connection: &Connection) -> bool {
+        let info =
+            api::call::<Info>(connection, &format!("CONSUMER.INFO.{}", self.path), None).await;
+        matches!(api::found(info), Ok(None))
+    }
+
     /// Proves that the consumer still exists, and says when it last delivered, by the server's clock.
     pub(super) async fn last_delivery(
         &self,

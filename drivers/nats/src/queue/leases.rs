@@ -15,7 +15,7 @@ use tidewire_core::{
 use tokio::time::Instant;
 
 use super::{
-    consumer::{Ack, acknowledge},
+    consumer::{Ack, Consumer, acknowledge},
     dead,
     stream::{Stage, Streams},
 };
@@ -34,7 +34,7 @@ pub(super) struct Held {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) streams: Streams,
     pub(super) queue: QueueName,
-    pub(super) lease: Duration,
+    pub(super) consumer: Consumer,
     pub(super) ledger: Ledger<Arc<Receipt>>,
 }
 
@@ -92,6 +92,9 @@ impl Held {
         let Err(error) = acknowledge(connection, acks).await else { return Vec::new() };
         if Instant::now() >= deadline {
             self.endpoint.link.discard(connection);
+        } else if self.consumer.is_deleted(connection).await {
+            // The jobs went with it, or have passed to its successor.
+            return Vec::new();
         }
         receipts.into_iter().map(|(position, _)| (position, error.clone())).collect()
     }
@@ -100,7 +103,7 @@ impl Held {
 #[async_trait]
 impl Leases for Held {
     fn terms(&self) -> LeaseTerms {
-        LeaseTerms::new(self.lease)
+        LeaseTerms::new(self.consumer.lease)
     }
 
     async fn settle(&self, batch: &[(LeaseId, Settlement)]) -> Result<(), BatchError> {

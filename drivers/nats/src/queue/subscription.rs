@@ -53,7 +53,7 @@ impl Working {
             endpoint: endpoint.clone(),
             streams: streams.clone(),
             queue: queue.clone(),
-            lease: ready.consumer.lease,
+            consumer: ready.consumer.clone(),
             ledger: Ledger::default(),
         });
         let tasks = TaskTracker::new();
