@@ -1,0 +1,9 @@
+//! The NATS driver against a real server: the conformance suites, and what is particular to NATS.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod jobs;
+mod outages;
+mod probe;
+mod server;
+mod wire;
