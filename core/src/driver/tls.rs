@@ -33,6 +33,16 @@ impl Tls {
         self
     }
 
+    /// The PEM text given to [`ca`](Self::ca), for a client that builds its own configuration.
+    pub fn ca_pem(&self) -> Option<&[u8]> {
+        self.ca.as_deref()
+    }
+
+    /// Whether there is a client certificate, for a driver that must refuse one.
+    pub fn has_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
     /// Takes the options `ca`, `cert` and `key`, which name PEM files. `secure` says whether the
     /// scheme asks for TLS; if not, the result is `None`, and giving any of them is an error.
     pub fn from_url(url: &mut Url, secure: bool) -> Result<Option<Self>, Error> {
