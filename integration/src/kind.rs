@@ -179,7 +179,8 @@ impl Launch {
                 && options.security != Security::MutualTls,
             "moto has no logins, configuration file or client certificates"
         );
-        self.command = "exec moto_server -H 0.0.0.0 -p 5000".into();
+        self.set(include_str!("moto.py"));
+        self.command = "exec python /etc/broker/broker.conf -H 0.0.0.0 -p 5000".into();
         if options.security == Security::Tls {
             self.command += &format!(" --ssl-cert {CERTIFICATE} --ssl-key {KEY}");
         }
