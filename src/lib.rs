@@ -1,1 +1,28 @@
-//! Tidewire.
+//! Typed events, durable jobs and webhooks for Rust services.
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod broadcast;
+pub mod codec;
+mod connect;
+mod engine;
+pub mod events;
+mod handler;
+pub mod queue;
+
+pub use tidewire_core::{
+    BatchError, BoxError, Bytes, Error, ErrorKind, Filter, Message, Metadata, Name,
+    consumer::{Failure, Handling, Listener, ResultExt},
+    driver::{self, Driver},
+};
+#[cfg(feature = "memory")]
+pub use tidewire_memory as memory;
+
+pub use self::{
+    broadcast::{
+        Consumer, ConsumerBuilder, Pattern, Publisher, PublisherBuilder, Registration, Topic,
+    },
+    connect::{connect, connect_queue},
+    engine::{Health, HealthProbe, Panicked, Report, Running},
+    events::Events,
+    handler::{Handler, HandlerFuture, HandlerWith},
+};

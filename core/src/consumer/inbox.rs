@@ -77,7 +77,6 @@ pub struct Leased {
 
 /// Trouble that a subscription survives.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Notice {
     /// The client or the broker dropped at least this many messages before they reached the inbox.
     Dropped(u64),

@@ -72,7 +72,7 @@ pub struct DeadJob {
     /// What goes back into the queue if it is requeued. It is what another client stored if that
     /// was no job, and may then be empty or not text.
     pub body: Bytes,
-    /// Why it died: up to [`MAX_REASON_LEN`](Self::MAX_REASON_LEN) bytes of visible ASCII.
+    /// Why it died: up to [`MAX_REASON_LEN`](Self::MAX_REASON_LEN) bytes of ASCII JSON, on one line.
     pub reason: String,
 }
 

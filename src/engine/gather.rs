@@ -1,0 +1,204 @@
+//! Gathers concurrent callers into batches. A task exists only while there is something to send,
+//! and no timer holds a batch back: callers gather while the batch before theirs is under way.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tidewire_core::{BatchError, Error, ErrorKind};
+use tokio::{sync::Notify, time::Instant};
+
+use super::sender::{Sink, Wire};
+
+pub(super) struct Gather<S: Sink> {
+    wire: Arc<Wire<S>>,
+    in_flight: usize,
+    state: Mutex<State<S::Item>>,
+    opened: Notify,
+}
+
+struct State<T> {
+    waiting: VecDeque<Batch<T>>,
+    flushing: bool,
+    /// The length of the last batch, as a forecast of the next.
+    crowd: usize,
+}
+
+struct Batch<T> {
+    /// `None` where the caller has gone away.
+    items: Vec<Option<T>>,
+    bytes: usize,
+    opened: Instant,
+    promise: Promise,
+}
+
+#[derive(Default)]
+struct Verdict {
+    result: OnceLock<Result<(), BatchError>>,
+    known: Notify,
+}
+
+/// Answers a batch's callers when dropped, so that they hear even if the runtime ends or the driver
+/// panics.
+struct Promise {
+    verdict: Arc<Verdict>,
+    len: usize,
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.verdict.result.get_or_init(|| {
+            let error = Error::new(ErrorKind::OutcomeUnknown, "the sending task ended early");
+            Err(BatchError::all(self.len, error))
+        });
+        self.verdict.known.notify_waiters();
+    }
+}
+
+/// One caller's place in a batch. Dropping it withdraws the item if it has not been sent.
+pub(super) struct Place<'a, S: Sink> {
+    gather: &'a Gather<S>,
+    verdict: Arc<Verdict>,
+    position: usize,
+}
+
+impl<S: Sink> Gather<S> {
+    pub(super) fn new(wire: Arc<Wire<S>>, in_flight: usize) -> Arc<Self> {
+        let state = Mutex::new(State { waiting: VecDeque::new(), flushing: false, crowd: 1 });
+        Arc::new(Self { wire, in_flight, state, opened: Notify::new() })
+    }
+
+    pub(super) fn join(self: &Arc<Self>, item: S::Item) -> Place<'_, S> {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        // A batch has the deadline of its first entry, so it must not stay open for long.
+        let has_room = |batch: &mut Batch<S::Item>| {
+            !self.wire.limit.is_reached(batch.items.len(), batch.bytes)
+                && now < batch.opened + self.wire.timeout / 32
+        };
+        let open = state.waiting.pop_back_if(has_room);
+        let is_new = open.is_none();
+        let mut batch = open.unwrap_or_else(|| Batch {
+            items: Vec::with_capacity(state.crowd),
+            bytes: 0,
+            opened: now,
+            promise: Promise { verdict: Arc::default(), len: 0 },
+        });
+        let place = Place {
+            gather: self,
+            verdict: batch.promise.verdict.clone(),
+            position: batch.items.len(),
+        };
+        batch.bytes += S::size(&item);
+        batch.items.push(Some(item));
+        batch.promise.len += 1;
+        state.waiting.push_back(batch);
+        let was_flushing = std::mem::replace(&mut state.flushing, true);
+        drop(state);
+        if !was_flushing {
+            tokio::spawn(Flusher { gather: self.clone(), finished: false }.run());
+        } else if is_new && self.in_flight > 1 {
+            self.opened.notify_one();
+        }
+        place
+    }
+
+    async fn send(&self, Batch { items, opened, promise, .. }: Batch<S::Item>) {
+        let (positions, items): (Vec<_>, Vec<_>) = items
+            .into_iter()
+            .enumerate()
+            .filter_map(|(position, item)| Some((position, item?)))
+            .unzip();
+        let mut result = Ok(());
+        if !items.is_empty()
+            && let Err(failed) = self.wire.transmit(&items, opened + self.wire.timeout).await
+        {
+            result = BatchError::check(
+                failed.into_iter().map(|(index, error)| (positions[index], error)),
+            );
+        }
+        promise.verdict.result.get_or_init(|| result);
+    }
+}
+
+/// The task that sends the waiting batches.
+struct Flusher<S: Sink> {
+    gather: Arc<Gather<S>>,
+    finished: bool,
+}
+
+impl<S: Sink> Flusher<S> {
+    async fn run(mut self) {
+        let gather = &*self.gather;
+        let mut under_way = FuturesUnordered::new();
+        loop {
+            // The callers of the last batch have just been woken. Letting them run first makes one
+            // batch of them again, instead of a batch of one and then the rest.
+            if gather.state.lock().crowd > 1 {
+                tokio::task::yield_now().await;
+            }
+            {
+                let mut state = gather.state.lock();
+                while under_way.len() < gather.in_flight
+                    && let Some(batch) = state.waiting.pop_front()
+                {
+                    state.crowd = batch.items.len();
+                    under_way.push(gather.send(batch));
+                }
+                if under_way.is_empty() {
+                    state.flushing = false;
+                    self.finished = true;
+                    return;
+                }
+            }
+            let has_capacity = under_way.len() < gather.in_flight;
+            tokio::select! {
+                biased;
+                _ = under_way.next() => {}
+                () = gather.opened.notified(), if has_capacity => {}
+            }
+        }
+    }
+}
+
+impl<S: Sink> Drop for Flusher<S> {
+    fn drop(&mut self) {
+        if !self.finished {
+            let mut state = self.gather.state.lock();
+            state.flushing = false;
+            state.waiting.clear();
+        }
+    }
+}
+
+impl<S: Sink> Place<'_, S> {
+    pub(super) async fn outcome(self) -> Result<(), Error> {
+        loop {
+            let known = self.verdict.known.notified();
+            if let Some(result) = self.verdict.result.get() {
+                let error = result.as_ref().err().and_then(|failed| failed.get(self.position));
+                return error.cloned().map_or(Ok(()), Err);
+            }
+            known.await;
+        }
+    }
+}
+
+impl<S: Sink> Drop for Place<'_, S> {
+    fn drop(&mut self) {
+        if self.verdict.result.get().is_some() {
+            return;
+        }
+        let mut state = self.gather.state.lock();
+        if let Some(batch) = state
+            .waiting
+            .iter_mut()
+            .rfind(|batch| Arc::ptr_eq(&batch.promise.verdict, &self.verdict))
+        {
+            batch.items[self.position] = None;
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Notifications about Tidewire's own work: failures, outages, drops and retries.
+//!
+//! Give one [`Events`] to the builders of the parts that you want to watch.
+
+mod bus;
+mod types;
+
+pub use bus::{Event, EventRegistration, Events};
+pub use types::*;
