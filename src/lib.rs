@@ -9,6 +9,8 @@ pub mod events;
 mod handler;
 pub mod queue;
 
+#[cfg(feature = "aws")]
+pub use tidewire_aws as aws;
 pub use tidewire_core::{
     BatchError, BoxError, Bytes, Error, ErrorKind, Filter, Message, Metadata, Name,
     consumer::{Failure, Handling, Listener, ResultExt},
@@ -16,6 +18,14 @@ pub use tidewire_core::{
 };
 #[cfg(feature = "memory")]
 pub use tidewire_memory as memory;
+#[cfg(feature = "mqtt")]
+pub use tidewire_mqtt as mqtt;
+#[cfg(feature = "nats")]
+pub use tidewire_nats as nats;
+#[cfg(feature = "rabbitmq")]
+pub use tidewire_rabbitmq as rabbitmq;
+#[cfg(feature = "redis")]
+pub use tidewire_redis as redis;
 
 pub use self::{
     broadcast::{

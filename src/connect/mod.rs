@@ -33,6 +33,16 @@ pub async fn connect(url: &str) -> Result<Arc<dyn Driver>, Error> {
     match feature_of(url)? {
         #[cfg(feature = "memory")]
         "memory" => Ok(tidewire_memory::Builder::from_url(url)?.build()),
+        #[cfg(feature = "redis")]
+        "redis" => tidewire_redis::Builder::from_url(url)?.connect().await,
+        #[cfg(feature = "nats")]
+        "nats" => tidewire_nats::Builder::from_url(url)?.connect().await,
+        #[cfg(feature = "rabbitmq")]
+        "rabbitmq" => tidewire_rabbitmq::Builder::from_url(url)?.connect().await,
+        #[cfg(feature = "mqtt")]
+        "mqtt" => tidewire_mqtt::Builder::from_url(url)?.connect().await,
+        #[cfg(feature = "aws")]
+        "aws" => tidewire_aws::Builder::from_url(url)?.connect().await,
         feature => Err(feature_is_off(feature)),
     }
 }
@@ -42,6 +52,14 @@ pub async fn connect_queue(url: &str) -> Result<Arc<dyn QueueDriver>, Error> {
     match feature_of(url)? {
         #[cfg(feature = "memory")]
         "memory" => Ok(tidewire_memory::Builder::from_url(url)?.build_queue()),
+        #[cfg(feature = "redis")]
+        "redis" => tidewire_redis::Builder::from_url(url)?.connect_queue().await,
+        #[cfg(feature = "nats")]
+        "nats" => tidewire_nats::Builder::from_url(url)?.connect_queue().await,
+        #[cfg(feature = "rabbitmq")]
+        "rabbitmq" => tidewire_rabbitmq::Builder::from_url(url)?.connect_queue().await,
+        #[cfg(feature = "aws")]
+        "aws" => tidewire_aws::Builder::from_url(url)?.connect_queue().await,
         "mqtt" => {
             let text = "MQTT cannot hold job queues; use Redis, NATS, RabbitMQ or SQS";
             Err(Error::new(ErrorKind::Unsupported, text))
