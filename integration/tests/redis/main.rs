@@ -1,0 +1,8 @@
+//! The Redis driver against a real server.
+
+mod access;
+mod channels;
+mod fixture;
+mod layout;
+mod leases;
+mod outages;
