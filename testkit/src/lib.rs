@@ -1,5 +1,23 @@
 //! Conformance suites, fakes and a fault proxy for Tidewire drivers and applications.
+//!
+//! | To | Use |
+//! |---|---|
+//! | hold a driver to its guarantees | a [`Harness`], with [`broadcast_suite!`] or [`queue_suite!`] |
+//! | break the link to a real broker | [`FaultProxy`] |
 
+pub mod broadcast;
+mod harness;
 mod proxy;
+pub mod queue;
+mod suite;
 
+pub use harness::{Client, Harness, Scale};
 pub use proxy::FaultProxy;
+
+/// What the macros expand to, so that their callers need no other dependency.
+#[doc(hidden)]
+pub mod __private {
+    pub use tidewire_core::driver::{Driver, QueueDriver};
+
+    pub use crate::suite::block_on;
+}
