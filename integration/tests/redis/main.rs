@@ -2,6 +2,7 @@
 
 mod access;
 mod channels;
+mod conformance;
 mod fixture;
 mod layout;
 mod leases;
