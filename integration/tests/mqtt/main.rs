@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod conformance;
 mod limits;
 mod peer;
 mod scripted;
