@@ -5,12 +5,13 @@ use std::time::Duration;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
+use tidewire::{connect, connect_queue};
 use tidewire_core::{ErrorKind, Filter};
 use tidewire_integration::{Broker, Certificates, Kind};
 
 use crate::{
     probe::Probe,
-    server::{connect, connect_queue, deadline, job, message, publish},
+    server::{deadline, job, message, publish},
 };
 
 async fn assert_works(url: &str) {

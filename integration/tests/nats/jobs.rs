@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, StorageType};
 use futures_util::TryStreamExt;
+use tidewire::connect_queue;
 use tidewire_core::{
     ErrorKind,
     driver::{DeadAction, DeadJob, Selection, Settlement},
@@ -12,7 +13,7 @@ use tidewire_integration::{Broker, Kind};
 
 use crate::{
     probe::Probe,
-    server::{Corner, QUEUE, connect_queue, deadline, job, subscribe},
+    server::{Corner, QUEUE, deadline, job, subscribe},
 };
 
 const NOW: Duration = Duration::ZERO;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod conformance;
 mod jobs;
 mod outages;
 mod probe;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use tidewire::connect;
 use tidewire_core::ErrorKind;
 use tokio::time::Instant;
 
 use crate::{
     probe::Probe,
-    server::{Corner, connect, deadline, message, publish},
+    server::{Corner, deadline, message, publish},
 };
 
 #[tokio::test]

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{Client, jetstream};
+use tidewire::{connect, connect_queue};
 use tidewire_core::{
     BatchError, Message, Name,
     driver::{Driver, NewJob, QueueDriver},
     name::QueueName,
 };
 use tidewire_integration::{Broker, Kind, unique_prefix};
-use tidewire_nats::Builder;
 use tokio::time::Instant;
 
 pub(crate) const QUEUE: QueueName = QueueName::from_static("mail");
@@ -29,14 +29,6 @@ pub(crate) fn message(name: &str, payload: impl Into<bytes::Bytes>) -> Message {
 
 pub(crate) fn job(body: &str, delay: Duration) -> NewJob {
     NewJob { queue: QUEUE, body: body.to_owned().into(), delay }
-}
-
-pub(crate) async fn connect(url: &str) -> Result<Arc<dyn Driver>, tidewire_core::Error> {
-    Builder::from_url(url)?.connect().await
-}
-
-pub(crate) async fn connect_queue(url: &str) -> Result<Arc<dyn QueueDriver>, tidewire_core::Error> {
-    Builder::from_url(url)?.connect_queue().await
 }
 
 pub(crate) async fn publish(driver: &Arc<dyn Driver>, name: &str) -> Result<(), BatchError> {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use futures_util::StreamExt;
+use tidewire::connect;
 use tidewire_core::{ErrorKind, consumer::Notice, driver::Settlement};
 use tidewire_integration::{Broker, Kind};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
     probe::{Probe, Seen},
-    server::{Corner, connect, deadline, eventually, job, message, publish, subscribe},
+    server::{Corner, deadline, eventually, job, message, publish, subscribe},
 };
 
 #[tokio::test]
