@@ -9,7 +9,7 @@ import threading
 import time
 
 from moto.server import main
-from moto.sqs.models import SQSBackend
+from moto.sqs.models import Queue, SQSBackend
 
 changes = collections.defaultdict(threading.Condition)
 
@@ -34,6 +34,20 @@ def long_poll(receive):
 
     return run
 
+
+class Count:
+    """A queue's depth, counted only when an answer shows it. moto counts several times for each message."""
+
+    def __init__(self, queue, count):
+        self.queue, self.count = queue, count
+
+    def __str__(self):
+        return str(self.count(self.queue))
+
+
+for suffix in ["", "_delayed", "_not_visible"]:
+    name = f"approximate_number_of_messages{suffix}"
+    setattr(Queue, name, property(lambda queue, count=getattr(Queue, name).fget: Count(queue, count)))
 
 for name in ["send_message", "delete_message", "change_message_visibility"]:
     setattr(SQSBackend, name, atomic(getattr(SQSBackend, name)))
