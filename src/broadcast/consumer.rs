@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Pattern, Registration, Topic,
     registration::{Readiness, Subscriber},
-    router::Router,
+    router::{Router, run_listeners},
     routes::Routes,
 };
 use crate::{
@@ -118,6 +118,25 @@ impl Consumer {
         let (listener, wanted_since) = self.routes.add(&filter, Arc::new(listener));
         let (routes, readiness) = (Arc::downgrade(&self.routes), self.readiness.subscribe());
         Registration { routes, readiness, filter, listener, wanted_since }
+    }
+
+    /// Runs the listeners that match `message` on the caller's task, and returns their joined
+    /// outcome. It needs no [`start`](Self::start) and involves no driver, which suits tests.
+    ///
+    /// ```
+    /// use tidewire::{Consumer, Failure, Topic};
+    ///
+    /// const PAID: Topic<u32> = Topic::new("orders.paid");
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), tidewire::Error> {
+    /// let consumer = Consumer::new(tidewire::connect("memory://").await?);
+    /// consumer.listen(&PAID, |_| async { Err(Failure::permanent("no such order")) });
+    /// assert!(consumer.deliver(&PAID.message(&7)?).await.is_err_and(|failure| failure.is_permanent()));
+    /// # Ok(()) }
+    /// ```
+    pub async fn deliver(&self, message: &Message) -> Result<(), Failure> {
+        let listeners = self.routes.snapshot(message.name());
+        run_listeners(&listeners, message, &self.settings.run.events).await
     }
 
     /// Subscribes, and returns once the broker has the subscriptions: whatever is published

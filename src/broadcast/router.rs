@@ -12,7 +12,7 @@ use tidewire_core::{
 use super::routes::{Routes, Snapshot, Version};
 use crate::{
     engine::{Delivery, Handler, Monitor, Outcome, Panicked, Screened, panic},
-    events::{DiscardReason, ListenerFailed},
+    events::{DiscardReason, Events, ListenerFailed},
 };
 
 pub(super) struct Router(pub(super) Arc<Routes>);
@@ -63,20 +63,10 @@ impl Handler for Router {
             }
             monitor.unmatched();
         }
-        let mut failures = Vec::new();
-        for listener in listeners.iter() {
-            let result = panic::catch(async { listener.call(message).await }).await;
-            if let Err(failure) =
-                result.unwrap_or_else(|panicked| Err(Failure::retryable(panicked)))
-            {
-                report(message, &failure, monitor);
-                failures.push(failure);
-            }
-        }
-        if failures.is_empty() {
+        let Err(joined) = run_listeners(listeners, message, &monitor.events).await else {
             return Outcome::Handled;
-        }
-        if !Failure::join(failures).is_err_and(|joined| joined.is_permanent()) {
+        };
+        if !joined.is_permanent() {
             return Outcome::Failed(Box::new(Settlement::Leave));
         }
         if delivery.is_leased() {
@@ -86,9 +76,27 @@ impl Handler for Router {
     }
 }
 
+/// Runs each listener in turn, whatever became of those before it.
+#[inline]
+pub(super) async fn run_listeners(
+    listeners: &Snapshot,
+    message: &Message,
+    events: &Events,
+) -> Result<(), Failure> {
+    let mut failures = Vec::new();
+    for listener in listeners.iter() {
+        let result = panic::catch(async { listener.call(message).await }).await;
+        if let Err(failure) = result.unwrap_or_else(|panicked| Err(Failure::retryable(panicked))) {
+            report(message, &failure, events);
+            failures.push(failure);
+        }
+    }
+    if failures.is_empty() { Ok(()) } else { Failure::join(failures) }
+}
+
 /// The cause can quote the payload, so only the event has it.
 #[cold]
-fn report(message: &Message, failure: &Failure, monitor: &Monitor) {
+fn report(message: &Message, failure: &Failure, events: &Events) {
     let class = match failure.downcast_ref::<Panicked>() {
         Some(_) => "panic",
         None if failure.is_permanent() => "permanent",
@@ -96,7 +104,7 @@ fn report(message: &Message, failure: &Failure, monitor: &Monitor) {
     };
     let (name, id) = (message.name(), message.id());
     tracing::warn!(name = name.as_str(), id, class, "listener failed");
-    monitor.events.emit(&ListenerFailed {
+    events.emit(&ListenerFailed {
         id: id.map(Into::into),
         name: name.clone(),
         error: failure.clone(),
