@@ -2,15 +2,18 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | see what an application publishes or dispatches, and make that fail | [`FakeDriver`], [`FakeQueue`] |
 //! | hold a driver to its guarantees | a [`Harness`], with [`broadcast_suite!`] or [`queue_suite!`] |
 //! | break the link to a real broker | [`FaultProxy`] |
 
 pub mod broadcast;
+mod fakes;
 mod harness;
 mod proxy;
 pub mod queue;
 mod suite;
 
+pub use fakes::{Dispatched, FakeDriver, FakeQueue};
 pub use harness::{Client, Harness, Scale};
 pub use proxy::FaultProxy;
 
