@@ -49,6 +49,7 @@ macro_rules! __broadcast_cases {
                 cancelled_publishes_leave_nothing_behind
             ]
             failures [
+                all_listeners_run_again_after_a_failure_or_none_does
                 redelivery_after_a_failure_is_as_declared
                 a_panic_counts_as_a_retryable_failure
                 one_retryable_failure_outweighs_a_permanent_one

@@ -49,8 +49,20 @@ async fn check_redelivery(stage: Stage, failures: &[fn() -> Failure], retryable:
     Ok(())
 }
 
-pub(super) async fn redelivery_after_a_failure_is_as_declared(stage: Stage) -> Outcome {
+pub(super) async fn all_listeners_run_again_after_a_failure_or_none_does(stage: Stage) -> Outcome {
     check_redelivery(stage, &[|| Failure::retryable("not now")], true).await
+}
+
+pub(super) async fn redelivery_after_a_failure_is_as_declared(stage: Stage) -> Outcome {
+    let stage = stage.with_short_leases();
+    let peer = stage.peer().await?;
+    let heard = fail_once(&peer, "work", || Failure::retryable("not now"));
+    let _running = peer.start().await?;
+    peer.send("work", 0).await?;
+    heard.reach(1).await?;
+    stage.outlast_lease().await;
+    peer.exactly(&heard, 1 + usize::from(peer.guarantees.redelivery)).await?;
+    Ok(())
 }
 
 pub(super) async fn a_panic_counts_as_a_retryable_failure(stage: Stage) -> Outcome {

@@ -28,7 +28,8 @@ pub(super) async fn a_handled_message_never_comes_back(stage: Stage) -> Outcome 
 pub(super) async fn leases_are_renewed_while_messages_run_or_wait(stage: Stage) -> Outcome {
     const COUNT: usize = 10;
     let stage = stage.with_short_leases();
-    let (slow, rival, gate) = (stage.peer().await?, stage.peer().await?, Gate::default());
+    let (slow, rival, gate) =
+        (stage.peer_with(Setup::hoarding()).await?, stage.peer().await?, Gate::default());
     let (held, taken) = (slow.hold("slow", &gate), rival.record("slow"));
     slow.send_all((0..COUNT).map(|number| keyed("slow", number, number))).await?;
     let first = slow.start().await?;

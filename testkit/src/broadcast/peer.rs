@@ -41,7 +41,7 @@ impl Stage {
     }
 
     pub(super) async fn peer_with(&self, setup: Setup) -> Result<Peer, Error> {
-        Ok(Peer::on(Spy::new(self.connect(&setup).await?), &setup))
+        Ok(Peer::on(Spy::new(self.connect(&setup).await?, &setup), &setup))
     }
 }
 

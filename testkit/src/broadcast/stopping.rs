@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidewire_core::{
     ErrorKind,
-    driver::{Driver, OnShutdown},
+    driver::{Driver, OnShutdown, Retention},
 };
 
 use super::{
@@ -63,17 +63,24 @@ pub(super) async fn a_listener_can_still_publish_during_shutdown(stage: Stage) -
 
 pub(super) async fn shutdown_treats_waiting_messages_as_declared(stage: Stage) -> Outcome {
     const COUNT: usize = 20;
-    let (peer, gate) = (stage.peer().await?, Gate::default());
+    let (peer, gate) = (stage.peer_with(Setup::hoarding()).await?, Gate::default());
     let heard = peer.hold("waiting", &gate);
+    // What is retained goes first, so that one fetch finds several.
+    let early = if peer.guarantees.retention == Retention::None { 0 } else { COUNT };
+    let nth = |number| keyed("waiting", number, number);
+    peer.send_all((0..early).map(nth)).await?;
     let running = peer.start().await?;
-    peer.send_all((0..COUNT).map(|number| keyed("waiting", number, number))).await?;
+    peer.send_all((early..COUNT).map(nth)).await?;
     peer.driver.ping().await?;
     match peer.guarantees.shutdown {
         OnShutdown::FinishReceived => {}
         OnShutdown::FinishAdmitted => {
             eventually("admission", || running.health().in_flight == COUNT).await?;
         }
-        OnShutdown::Release => drop(heard.reach(1).await?),
+        OnShutdown::Release => {
+            heard.reach(1).await?;
+            eventually("a message to wait", || running.health().in_flight > 1).await?;
+        }
     }
 
     let shutdown = begin_shutdown(running);

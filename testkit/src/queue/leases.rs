@@ -39,7 +39,8 @@ pub(super) async fn a_settled_job_is_neither_renewed_nor_delivered_again(stage: 
 pub(super) async fn leases_are_renewed_while_jobs_run_or_wait(stage: Stage) -> Outcome {
     const COUNT: usize = 10;
     let stage = stage.with_short_leases();
-    let (slow, rival, gate) = (stage.peer().await?, stage.peer().await?, Gate::default());
+    let (slow, rival, gate) =
+        (stage.peer_with(Setup::hoarding()).await?, stage.peer().await?, Gate::default());
     let (held, taken) = (slow.hold(&WORK, &gate), rival.record(&WORK));
     slow.dispatch(0..COUNT).await?;
     let first = slow.start().await?;

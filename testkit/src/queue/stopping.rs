@@ -6,7 +6,7 @@ use tidewire::queue::Job;
 use tidewire_core::{ErrorKind, driver::QueueDriver};
 
 use super::{Stage, peer::WORK};
-use crate::suite::{Gate, Outcome, assert_complete, begin_shutdown, within};
+use crate::suite::{Gate, Outcome, Setup, assert_complete, begin_shutdown, eventually, within};
 
 pub(super) async fn shutdown_finishes_and_settles_a_running_job(stage: Stage) -> Outcome {
     const FOLLOW_UP: Job<usize> = Job::new("follow-up");
@@ -37,11 +37,13 @@ pub(super) async fn shutdown_finishes_and_settles_a_running_job(stage: Stage) ->
 
 pub(super) async fn shutdown_returns_unstarted_jobs_at_once(stage: Stage) -> Outcome {
     const COUNT: usize = 20;
-    let (old, new, gate) = (stage.peer().await?, stage.peer().await?, Gate::default());
+    let (old, new, gate) =
+        (stage.peer_with(Setup::hoarding()).await?, stage.peer().await?, Gate::default());
     let (held, rest) = (old.hold(&WORK, &gate), new.record(&WORK));
     old.dispatch(0..COUNT).await?;
     let running = old.start().await?;
     held.reach(1).await?;
+    eventually("a job to wait", || running.health().in_flight > 1).await?;
 
     let shutdown = begin_shutdown(running);
     let _running = new.start().await?;
@@ -54,14 +56,14 @@ pub(super) async fn shutdown_returns_unstarted_jobs_at_once(stage: Stage) -> Out
 }
 
 pub(super) async fn deployments_do_not_use_up_attempts(stage: Stage) -> Outcome {
-    const DEPLOYMENTS: usize = 8;
+    const DEPLOYMENTS: usize = 9;
     const ONCE: Job<usize> = WORK.attempts(1);
     let last = stage.peer().await?;
     last.dispatch(0..DEPLOYMENTS + 2).await?;
 
     let mut runs = Vec::new();
     for _ in 0..DEPLOYMENTS {
-        let (peer, gate) = (stage.peer().await?, Gate::default());
+        let (peer, gate) = (stage.peer_with(Setup::hoarding()).await?, Gate::default());
         let held = peer.hold(&ONCE, &gate);
         let running = peer.start().await?;
         held.reach(1).await?;

@@ -1,5 +1,6 @@
 //! What the broadcast and queue suites share: running a case, waiting, and watching a driver.
 
+mod hoarder;
 mod log;
 mod macros;
 mod spy;

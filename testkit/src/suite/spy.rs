@@ -17,13 +17,14 @@ use tidewire_core::{
 };
 use tokio::time::Instant;
 
-use super::Log;
+use super::{Log, Setup, hoarder::Hoarder};
 
 type Slot = Mutex<Option<Arc<dyn Subscription>>>;
 
 /// Passes every call on to the driver inside, until it is killed.
 pub(crate) struct Spy<D: ?Sized> {
     inner: Arc<D>,
+    hoards: bool,
     /// `None` once killed.
     subscriptions: Mutex<Option<Vec<Weak<Slot>>>>,
     /// The leases that the driver has settled.
@@ -33,9 +34,10 @@ pub(crate) struct Spy<D: ?Sized> {
 }
 
 impl<D: ?Sized> Spy<D> {
-    pub(crate) fn new(inner: Arc<D>) -> Arc<Self> {
+    pub(crate) fn new(inner: Arc<D>, setup: &Setup) -> Arc<Self> {
         Arc::new(Self {
             inner,
+            hoards: setup.hoards,
             subscriptions: Mutex::new(Some(Vec::new())),
             settled: Log::new("settlements"),
             renewed: Log::new("renewals"),
@@ -49,6 +51,10 @@ impl<D: ?Sized> Spy<D> {
         for slot in slots.iter().filter_map(Weak::upgrade) {
             slot.lock().take();
         }
+    }
+
+    fn inbox(&self, inbox: Arc<dyn Inbox>) -> Arc<dyn Inbox> {
+        if self.hoards { Arc::new(Hoarder(inbox)) } else { inbox }
     }
 
     async fn watch(
@@ -99,7 +105,7 @@ impl Driver for Spy<dyn Driver> {
         interest: &Interest,
         inbox: Arc<dyn Inbox>,
     ) -> Result<Box<dyn Subscription>, Error> {
-        self.watch(self.inner.subscribe(interest, inbox)).await
+        self.watch(self.inner.subscribe(interest, self.inbox(inbox))).await
     }
 
     async fn ping(&self) -> Result<(), Error> {
@@ -130,7 +136,7 @@ impl QueueDriver for Spy<dyn QueueDriver> {
         queue: &QueueName,
         inbox: Arc<dyn Inbox>,
     ) -> Result<Box<dyn Subscription>, Error> {
-        self.watch(self.inner.subscribe(queue, inbox)).await
+        self.watch(self.inner.subscribe(queue, self.inbox(inbox))).await
     }
 
     async fn dead_letters(&self, queue: &QueueName, limit: usize) -> Result<Vec<DeadJob>, Error> {

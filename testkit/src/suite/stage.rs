@@ -30,18 +30,31 @@ pub(crate) struct Setup {
     pub(crate) proxy: Option<Arc<FaultProxy>>,
     pub(crate) concurrency: usize,
     pub(crate) buffer: Option<usize>,
+    /// Whether to fetch more leased deliveries than can run.
+    pub(crate) hoards: bool,
     pub(crate) timeout: Duration,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { service: 0, proxy: None, concurrency: 1, buffer: None, timeout: PATIENCE }
+        Self {
+            service: 0,
+            proxy: None,
+            concurrency: 1,
+            buffer: None,
+            hoards: false,
+            timeout: PATIENCE,
+        }
     }
 }
 
 impl Setup {
     pub(crate) fn concurrency(concurrency: usize) -> Self {
         Self { concurrency, ..Self::default() }
+    }
+
+    pub(crate) fn hoarding() -> Self {
+        Self { hoards: true, ..Self::default() }
     }
 
     pub(crate) fn through(proxy: &Arc<FaultProxy>) -> Self {
