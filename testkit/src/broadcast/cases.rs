@@ -12,6 +12,7 @@ macro_rules! __broadcast_cases {
                 json_keeps_its_exact_text
                 a_payload_that_looks_like_an_envelope_stays_a_payload
                 awkward_text_in_attributes_stays_text
+                awkward_names_and_long_values_are_refused_or_round_trip
                 attributes_at_their_limits_round_trip
                 the_longest_and_oddest_names_round_trip
                 the_size_limit_is_exact

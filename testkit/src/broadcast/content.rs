@@ -104,6 +104,25 @@ pub(super) async fn awkward_text_in_attributes_stays_text(stage: Stage) -> Outco
     stage.peer().await?.round_trip(messages).await
 }
 
+pub(super) async fn awkward_names_and_long_values_are_refused_or_round_trip(
+    stage: Stage,
+) -> Outcome {
+    let long = [256, 4097, 65_536].map(|length| "x".repeat(length));
+    for name in
+        AWKWARD_TEXT.into_iter().chain(["", "a..b", "a.*"]).chain(long.iter().map(String::as_str))
+    {
+        assert_eq!(Name::parse(name).map_err(|error| error.kind()), Err(ErrorKind::InvalidName));
+    }
+    let mut messages = Vec::new();
+    for value in long {
+        match numbered("long", 0).with_metadata("note", &value) {
+            Ok(message) => messages.push(message),
+            Err(_) => assert!(value.len() > Metadata::MAX_SIZE, "a value that fits was refused"),
+        }
+    }
+    stage.peer().await?.round_trip(messages).await
+}
+
 pub(super) async fn attributes_at_their_limits_round_trip(stage: Stage) -> Outcome {
     let longest = |letter: &str| letter.repeat(Message::MAX_ID_LEN);
     let base = numbered("limits", 0).with_id(longest("i"))?.with_key(longest("k"))?;

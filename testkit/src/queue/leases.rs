@@ -30,8 +30,10 @@ pub(super) async fn a_settled_job_is_neither_renewed_nor_delivered_again(stage: 
     peer.dispatch(0..5).await?;
     peer.driver.settled.reach(5).await?;
 
+    // A renewal that was already under way may still land.
+    sleep(stage.short_lease()).await;
     let renewals = peer.driver.renewed.len();
-    stage.outlast_lease().await;
+    sleep(stage.short_lease()).await;
     assert_eq!(peer.driver.renewed.len(), renewals, "a settled lease was renewed");
     Ok(peer.each_once(&runs, 5).await?)
 }
