@@ -8,6 +8,8 @@ mod engine;
 pub mod events;
 mod handler;
 pub mod queue;
+#[cfg(feature = "webhook")]
+pub mod webhook;
 
 #[cfg(feature = "aws")]
 pub use tidewire_aws as aws;
@@ -22,11 +24,24 @@ pub use tidewire_memory as memory;
 pub use tidewire_mqtt as mqtt;
 #[cfg(feature = "nats")]
 pub use tidewire_nats as nats;
+#[cfg(any(
+    feature = "standard-webhooks",
+    feature = "svix",
+    feature = "resend",
+    feature = "stripe",
+    feature = "github",
+    feature = "mailgun",
+    feature = "slack",
+    feature = "shopify"
+))]
+pub use tidewire_providers as providers;
 #[cfg(feature = "rabbitmq")]
 pub use tidewire_rabbitmq as rabbitmq;
 #[cfg(feature = "redis")]
 pub use tidewire_redis as redis;
 
+#[cfg(feature = "webhook")]
+pub use self::connect::connect_receipts;
 pub use self::{
     broadcast::{
         Consumer, ConsumerBuilder, Pattern, Publisher, PublisherBuilder, Registration, Topic,

@@ -1,11 +1,17 @@
 //! From a URL to a driver. The only module that names the driver crates.
 
+#[cfg(feature = "webhook")]
+mod receipts;
+
 use std::sync::Arc;
 
 use tidewire_core::{
     Error, ErrorKind,
     driver::{Driver, QueueDriver, Url},
 };
+
+#[cfg(feature = "webhook")]
+pub use self::receipts::connect_receipts;
 
 /// Each feature that brings a driver, with its URL schemes.
 const SCHEMES: [(&str, &[&str]); 6] = [

@@ -10,6 +10,8 @@ pub mod broadcast;
 mod fakes;
 mod harness;
 mod proxy;
+#[cfg(feature = "webhook")]
+pub mod receipts;
 pub mod queue;
 mod suite;
 

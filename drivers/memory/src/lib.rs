@@ -8,6 +8,10 @@
 mod config;
 mod publish;
 mod queue;
+#[cfg(feature = "webhook")]
+mod receipts;
 mod subscription;
 
 pub use config::Builder;
+#[cfg(feature = "webhook")]
+pub use receipts::Receipts;

@@ -18,6 +18,8 @@ mod error;
 mod pipeline;
 mod publish;
 mod queue;
+#[cfg(feature = "webhook")]
+mod receipts;
 mod resp;
 mod routes;
 mod subscription;
