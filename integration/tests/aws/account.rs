@@ -44,7 +44,8 @@ impl Account {
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(aws::REGION))
             .endpoint_url(Broker::shared(Kind::Aws).await.url())
-            .credentials_provider(SharedCredentialsProvider::new(keys)).build();
+            .credentials_provider(SharedCredentialsProvider::new(keys))
+            .build();
         let plain = config.to_builder().http_client(Tap::new().client()).build();
         let tap = Tap::new();
         Self {

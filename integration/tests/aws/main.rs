@@ -4,6 +4,7 @@
 mod access;
 mod account;
 mod calls;
+mod conformance;
 mod deletion;
 mod fifo;
 mod jobs;
