@@ -9,6 +9,7 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use tidewire_core::{Error, ErrorKind};
+use uuid::Uuid;
 
 use crate::{connection::Session, error};
 
@@ -133,7 +134,14 @@ async fn declare_exchange(
 /// Declares these in order, on a channel of their own, since a refusal closes it.
 pub(crate) async fn declare(session: &Session, declarations: &[Declaration]) -> Result<(), Error> {
     let mut channel = session.channel().await?;
+    let mut created = None;
     for declaration in declarations {
+        if let Declaration::QuorumQueue { name, .. } = declaration
+            && count_ready(&channel, name).await.is_err()
+        {
+            created = Some(name);
+            channel = session.channel().await?;
+        }
         match (declaration.apply(&channel).await, declaration) {
             // A user who may not create an exchange may still use one that exists.
             (Err(refusal), Declaration::Exchange { name, kind })
@@ -147,5 +155,26 @@ pub(crate) async fn declare(session: &Session, declarations: &[Declaration]) -> 
             (outcome, _) => outcome?,
         }
     }
+    if let Some(name) = created {
+        // What was asked for exists, so a failure here, such as a limit on queues, is not an error.
+        let _ = flush_registry(&channel, name).await;
+    }
     Ok(())
+}
+
+/// RabbitMQ 3.10 keeps its record of the newest quorum queue in memory for about a second. A crash
+/// in that time loses the queue's confirmed messages, and leaves it without a leader for good.
+/// Creating another queue writes the record out.
+async fn flush_registry(channel: &Channel, newest: &str) -> Result<(), Error> {
+    let name = format!("{newest}.{}", Uuid::now_v7().simple());
+    let arguments = Arguments::default().number("x-expires", 60_000);
+    Declaration::QuorumQueue { name: name.clone(), arguments }.apply(channel).await?;
+    channel.queue_delete(name.into(), Default::default()).await.map(drop).map_err(error::of_request)
+}
+
+/// How many messages wait in `queue`. If there is no such queue, the broker closes the channel.
+pub(crate) async fn count_ready(channel: &Channel, queue: &str) -> Result<usize, Error> {
+    let passive = QueueDeclareOptions::default().passive();
+    let found = channel.queue_declare(queue.into(), passive, FieldTable::default()).await;
+    Ok(found.map_err(error::of_request)?.message_count() as usize)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use lapin::{
     Channel,
-    options::{BasicAckOptions, BasicNackOptions, QueueDeclareOptions},
+    options::{BasicAckOptions, BasicNackOptions},
 };
 use tidewire_core::{
     Error, ErrorKind,
@@ -130,10 +130,7 @@ impl Visit {
     }
 
     async fn ready(&self) -> Result<usize, Error> {
-        let passive = QueueDeclareOptions::default().passive();
-        let found =
-            self.channel.queue_declare(self.queue.as_str().into(), passive, Default::default());
-        Ok(found.await.map_err(error::of_request)?.message_count() as usize)
+        topology::count_ready(&self.channel, &self.queue).await
     }
 
     async fn next_page(&mut self) -> Result<Option<Vec<Letter>>, Error> {

@@ -1,0 +1,10 @@
+//! The RabbitMQ driver against a real broker: the conformance suites, and what is particular to it.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod backlog;
+mod broadcast;
+mod jobs;
+mod outages;
+mod probe;
+mod site;
