@@ -109,7 +109,8 @@ impl Builder {
     }
 
     /// How long a job stays with a worker that has gone silent: 30 s by default. This sets the
-    /// heartbeat of the worker's connection, so anything less than 3 s acts as 3 s.
+    /// heartbeat of the worker's connection, so it acts as at least 3 s, and as at most three times
+    /// the broker's own `heartbeat` setting.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = lease;
         self
@@ -163,8 +164,8 @@ impl Builder {
             "`max_message_size` must be from 1 byte to 512 MiB"
         } else if self.backlog < self.max_message_size.unwrap_or(4 << 20) {
             "`backlog` must be at least `max_message_size`"
-        } else if !(Duration::from_secs(1)..=Duration::from_mins(3)).contains(&self.lease) {
-            "`lease` must be from 1 to 180 seconds; a live worker keeps its jobs for longer"
+        } else if !(Duration::from_secs(1)..=Duration::from_hours(24)).contains(&self.lease) {
+            "`lease` must be from 1 second to a day"
         } else if self.prefetch == Some(0) {
             "`prefetch` must be from 1 to 65535"
         } else {
@@ -212,7 +213,7 @@ mod tests {
             ("amqp://mq?prefetch=0", "prefetch"),
             ("amqp://mq?prefetch=65536", "prefetch"),
             ("amqp://mq?backlog=1000", "backlog"),
-            ("amqp://mq?lease=181", "lease"),
+            ("amqp://mq?lease=0", "lease"),
             ("amqp://mq?max_message_size=0", "max_message_size"),
             ("amqp://mq?exchange=a%0Ab", "exchange"),
             ("amqp://a:b%00@mq", "credentials"),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use tidewire::rabbitmq::Builder;
 use tidewire_core::{Error, ErrorKind};
 use tidewire_integration::{Broker, Certificates, Kind};
-use tidewire_rabbitmq::Builder;
 
 use crate::{
     probe::Probe,

@@ -4,6 +4,7 @@
 mod access;
 mod backlog;
 mod broadcast;
+mod conformance;
 mod jobs;
 mod outages;
 mod probe;

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use lapin::{BasicProperties, Channel, Connection, options::QueueDeclareOptions};
+use tidewire::rabbitmq::Builder;
 use tidewire_core::{
     BatchError, Message, Name,
     driver::{Driver, NewJob, QueueDriver},
     name::QueueName,
 };
 use tidewire_integration::{Broker, Kind, unique_prefix};
-use tidewire_rabbitmq::Builder;
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) const QUEUE: QueueName = QueueName::from_static("mail");

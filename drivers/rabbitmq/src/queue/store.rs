@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How long storing may take where the caller sets no deadline.
-pub(super) const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const STORE_TIMEOUT: Duration = Duration::from_secs(8);
 
 const ABANDONED: &str = "tidewire-abandoned";
 const ID: &str = "tidewire-id";
