@@ -5,6 +5,17 @@ mod broadcast;
 pub mod codec;
 mod connect;
 mod engine;
+pub mod driver {
+    //! The contract between Tidewire and a transport, and what each transport [guarantees](Guarantees).
+    //!
+    //! A driver crate of its own needs only [`tidewire_core::driver`], where the contract is explained.
+
+    pub use tidewire_core::{
+        async_trait,
+        consumer::{Inbox, Leased, Notice, Room},
+        driver::*,
+    };
+}
 pub mod events;
 mod handler;
 pub mod queue;
@@ -16,7 +27,7 @@ pub use tidewire_aws as aws;
 pub use tidewire_core::{
     BatchError, BoxError, Bytes, Error, ErrorKind, Filter, Message, Metadata, Name,
     consumer::{Failure, Handling, Listener, ResultExt},
-    driver::{self, Driver},
+    driver::Driver,
 };
 #[cfg(feature = "memory")]
 pub use tidewire_memory as memory;

@@ -39,6 +39,29 @@ pub enum ErrorKind {
     Closed,
 }
 
+impl ErrorKind {
+    /// The kind's name in snake case, for labels and logs.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidName => "invalid_name",
+            Self::InvalidMessage => "invalid_message",
+            Self::InvalidConfig => "invalid_config",
+            Self::TooLarge => "too_large",
+            Self::Codec => "codec",
+            Self::Malformed => "malformed",
+            Self::Unsupported => "unsupported",
+            Self::Unauthorized => "unauthorized",
+            Self::NotFound => "not_found",
+            Self::Rejected => "rejected",
+            Self::Unavailable => "unavailable",
+            Self::Full => "full",
+            Self::Timeout => "timeout",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::Closed => "closed",
+        }
+    }
+}
+
 /// The one error type of Tidewire. Cheap to clone, and free of credentials.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);

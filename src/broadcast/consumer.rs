@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Events, Handler, HandlerFuture, HandlerWith, Report, Running,
     codec::{self, Decode},
-    engine::{Run, RunSettings},
+    engine::{Run, RunSettings, Telemetry, Traffic},
 };
 
 /// Routes received messages to listeners. Clones share the listeners.
@@ -155,8 +155,9 @@ impl Consumer {
         if !claimed {
             return Err(Error::new(ErrorKind::InvalidConfig, "the consumer is already running"));
         }
+        let telemetry = Telemetry::new(self.settings.driver.system(), Traffic::Messages);
         let (run, running) =
-            Run::start(Router(self.routes.clone()), &self.settings.run, stop.clone());
+            Run::start(Router(self.routes.clone()), &self.settings.run, telemetry, stop.clone());
         run.attach(Subscriber {
             driver: self.settings.driver.clone(),
             routes: self.routes.clone(),

@@ -8,7 +8,7 @@ use super::Topic;
 use crate::{
     Events,
     codec::Encode,
-    engine::{SendSettings, Sender, Sink},
+    engine::{Observation, SendSettings, Sender, Sink, Telemetry, Traffic},
 };
 
 /// Publishes messages. Share one by cloning it: concurrent publishes then share round trips.
@@ -51,7 +51,9 @@ impl Publisher {
         topic: &Topic<T, C>,
         value: &T,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, T, C> {
-        self.sender.send(topic.message(value))
+        let observation = self.sender.telemetry.sending(Some(topic.name()), None);
+        let message = topic.message(value).map(|message| self.stamp(&observation, message));
+        self.sender.send(observation, message)
     }
 
     /// Publishes many values in order, pipelined. They are encoded at once, so the future does not
@@ -61,10 +63,11 @@ impl Publisher {
         topic: &Topic<T, C>,
         values: impl IntoIterator<Item: Borrow<T>>,
     ) -> BoxFuture<'a, Result<(), BatchError>> {
-        Box::pin(
-            self.sender
-                .send_all(values.into_iter().map(|value| topic.message(value.borrow())).collect()),
-        )
+        let observation = self.sender.telemetry.sending(Some(topic.name()), None);
+        let encode =
+            |value: &T| topic.message(value).map(|message| self.stamp(&observation, message));
+        let messages = values.into_iter().map(|value| encode(value.borrow())).collect();
+        Box::pin(self.sender.send_all(observation, messages))
     }
 
     /// Publishes a whole message.
@@ -73,7 +76,9 @@ impl Publisher {
         &self,
         message: Message,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'_> {
-        self.sender.send(Ok(message))
+        let observation = self.sender.telemetry.sending(Some(message.name()), message.id());
+        let message = self.stamp(&observation, message);
+        self.sender.send(observation, Ok(message))
     }
 
     /// Publishes many messages in order, pipelined.
@@ -85,7 +90,20 @@ impl Publisher {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> BoxFuture<'_, Result<(), BatchError>> {
-        Box::pin(self.sender.send_all(messages.into_iter().map(Ok).collect()))
+        let messages = Vec::from_iter(messages);
+        let name = messages
+            .first()
+            .map(Message::name)
+            .filter(|name| messages.iter().all(|other| other.name() == *name));
+        let observation = self.sender.telemetry.sending(name, None);
+        let messages =
+            messages.into_iter().map(|message| Ok(self.stamp(&observation, message))).collect();
+        Box::pin(self.sender.send_all(observation, messages))
+    }
+
+    #[inline]
+    fn stamp(&self, observation: &Observation, message: Message) -> Message {
+        observation.stamp(message, self.sender.guarantees().max_message_size)
     }
 }
 
@@ -105,8 +123,15 @@ impl PublisherBuilder {
     /// The publisher. It needs no runtime until it is used.
     pub fn build(self) -> Publisher {
         let (guarantees, sending) = (self.driver.guarantees(), self.driver.sending());
+        let telemetry = Telemetry::new(self.driver.system(), Traffic::Messages);
         Publisher {
-            sender: Arc::new(Sender::new(Broker(self.driver), guarantees, sending, self.settings)),
+            sender: Arc::new(Sender::new(
+                Broker(self.driver),
+                guarantees,
+                sending,
+                self.settings,
+                telemetry,
+            )),
         }
     }
 }

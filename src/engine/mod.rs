@@ -23,6 +23,7 @@ mod running;
 mod schedule;
 mod sender;
 mod supervisor;
+mod telemetry;
 
 pub(crate) use self::{
     backoff::Backoff,
@@ -31,6 +32,7 @@ pub(crate) use self::{
     run::{Run, RunSettings},
     sender::{SendSettings, Sender, Sink},
     supervisor::Source,
+    telemetry::{Observation, Telemetry, Traffic},
 };
 pub use self::{
     monitor::{Health, HealthProbe},

@@ -14,7 +14,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{
-    Delivery, Handler, Monitor, Outcome, Running, Source,
+    Delivery, Handler, Monitor, Outcome, Running, Source, Telemetry,
     backlog::{Backlog, Done, Next, Tally},
     schedule::Lane,
     supervisor::Supervisor,
@@ -53,6 +53,7 @@ pub(crate) struct Run<H: Handler> {
     pub(super) backlog: Backlog<H::Context>,
     pub(super) monitor: Monitor,
     pub(super) lifecycle: Lifecycle,
+    telemetry: Telemetry,
 }
 
 /// The stages of stopping, in order.
@@ -92,6 +93,7 @@ impl<H: Handler> Run<H> {
     pub(crate) fn start(
         handler: H,
         settings: &RunSettings,
+        telemetry: Telemetry,
         stop: CancellationToken,
     ) -> (Arc<Self>, Running) {
         let run = Arc::new(Self {
@@ -99,6 +101,7 @@ impl<H: Handler> Run<H> {
             backlog: Backlog::new(settings.buffer.max(1), settings.concurrency.max(1)),
             monitor: Monitor::new(settings.events.clone()),
             lifecycle: Lifecycle { stop, ..Lifecycle::default() },
+            telemetry,
         });
         tokio::spawn(run.clone().conduct());
         (run.clone(), Running::new(run))
@@ -180,7 +183,7 @@ impl<H: Handler> Run<H> {
     async fn runner(self: Arc<Self>) {
         let (mut local, mut lane, mut done) = (H::Local::default(), Lane::default(), Done::Nothing);
         loop {
-            let mut delivery = match self.backlog.next(done, &mut lane) {
+            let delivery = match self.backlog.next(done, &mut lane) {
                 Next::Run(delivery) => delivery,
                 Next::Sleep => {
                     // Otherwise its cache would keep a removed listener's captures alive.
@@ -195,16 +198,12 @@ impl<H: Handler> Run<H> {
             if let Some(hold) = delivery.hold.as_ref().filter(|hold| hold.first) {
                 hold.keeper.flush().await;
             }
-            let span = delivery.span.take();
-            let outcome = match span {
-                Some(span) => {
-                    self.handler
-                        .handle(&mut local, &delivery, &self.monitor)
-                        .instrument(*span)
-                        .await
-                }
-                None => self.handler.handle(&mut local, &delivery, &self.monitor).await,
-            };
+            let observation =
+                self.telemetry.processing(&delivery.message, delivery.span.as_deref());
+            let handling = self.handler.handle(&mut local, &delivery, &self.monitor);
+            let outcome = handling.instrument(observation.span.clone()).await;
+            let failed = matches!(outcome, Outcome::Failed(_)).then_some((1, "handler_failed"));
+            self.telemetry.finish(&observation, 1, failed);
             done = match outcome {
                 Outcome::Handled => Done::Handled,
                 Outcome::Failed(_) => Done::Failed,

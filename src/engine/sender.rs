@@ -14,8 +14,10 @@ use tidewire_core::{
     driver::{Guarantees, Sending},
 };
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::{
+    Observation, Telemetry,
     gather::Gather,
     monitor,
     retry::{self, Operation},
@@ -67,6 +69,7 @@ impl BatchLimit {
 pub(crate) struct Sender<S: Sink> {
     wire: Arc<Wire<S>>,
     gather: Option<Arc<Gather<S>>>,
+    pub(crate) telemetry: Telemetry,
 }
 
 /// Sends one batch at a time to its end: accepted, refused, or out of time.
@@ -85,6 +88,7 @@ impl<S: Sink> Sender<S> {
         guarantees: Guarantees,
         sending: Sending,
         settings: SendSettings,
+        telemetry: Telemetry,
     ) -> Self {
         let (limit, in_flight) = match sending {
             Sending::Direct => (BatchLimit { entries: 1024, bytes: 1 << 20 }, None),
@@ -102,15 +106,35 @@ impl<S: Sink> Sender<S> {
             events: settings.events,
             down: false.into(),
         });
-        Self { gather: in_flight.map(|in_flight| Gather::new(wire.clone(), in_flight)), wire }
+        Self {
+            gather: in_flight.map(|in_flight| Gather::new(wire.clone(), in_flight)),
+            wire,
+            telemetry,
+        }
     }
 
     pub(crate) fn guarantees(&self) -> &Guarantees {
         &self.wire.guarantees
     }
 
+    /// Sends an item, unless making it has failed already.
     #[inline]
-    pub(crate) async fn send(&self, item: Result<S::Item, Error>) -> Result<(), Error> {
+    pub(crate) async fn send(
+        &self,
+        observation: Observation,
+        item: Result<S::Item, Error>,
+    ) -> Result<(), Error> {
+        let result = self.send_one(item).instrument(observation.span.clone()).await;
+        self.telemetry.finish(
+            &observation,
+            1,
+            result.as_ref().err().map(|error| (1, error.kind().as_str())),
+        );
+        result
+    }
+
+    #[inline]
+    async fn send_one(&self, item: Result<S::Item, Error>) -> Result<(), Error> {
         let item = item?;
         self.wire.guarantees.check_size(S::size(&item))?;
         if let Some(gather) = &self.gather {
@@ -137,8 +161,20 @@ impl<S: Sink> Sender<S> {
     /// error fails alone. Once the broker is in trouble, the rest fail unsent.
     pub(crate) async fn send_all(
         &self,
+        observation: Observation,
         items: Vec<Result<S::Item, Error>>,
     ) -> Result<(), BatchError> {
+        let count = items.len();
+        let result = self.send_parts(items).instrument(observation.span.clone()).await;
+        let failed = result
+            .as_ref()
+            .err()
+            .map(|failed| (failed.failures().len(), failed.first().kind().as_str()));
+        self.telemetry.finish(&observation, count, failed);
+        result
+    }
+
+    async fn send_parts(&self, items: Vec<Result<S::Item, Error>>) -> Result<(), BatchError> {
         let (mut failures, mut positions, mut batch, mut bytes) =
             (Vec::new(), Vec::new(), Vec::new(), 0);
         let mut given_up: Option<Error> = None;

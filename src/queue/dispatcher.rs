@@ -15,7 +15,7 @@ use super::{Job, JobId};
 use crate::{
     Events,
     codec::{self, Json},
-    engine::{SendSettings, Sender, Sink},
+    engine::{Observation, SendSettings, Sender, Sink, Telemetry, Traffic},
 };
 
 /// How much a stored job can grow as its two counters do.
@@ -77,8 +77,9 @@ impl Dispatcher {
         delay: Duration,
     ) -> impl Future<Output = Result<JobId, Error>> + Send + use<'a, T> {
         let id = JobId::generate();
-        let prepared = self.prepare(job, &id, payload, delay);
-        async move { self.sender.send(prepared).await.map(|()| id) }
+        let observation = self.sender.telemetry.sending(Some(&job.name()), Some(id.as_str()));
+        let prepared = self.prepare(&observation, job, &id, payload, delay);
+        async move { self.sender.send(observation, prepared).await.map(|()| id) }
     }
 
     /// Stores many jobs, pipelined, and returns their ids in order. It fails as
@@ -88,15 +89,16 @@ impl Dispatcher {
         job: &Job<T>,
         payloads: impl IntoIterator<Item: Borrow<T>>,
     ) -> BoxFuture<'a, Result<Vec<JobId>, DispatchError>> {
+        let observation = self.sender.telemetry.sending(Some(&job.name()), None);
         let (prepared, ids): (Vec<_>, Vec<_>) = payloads
             .into_iter()
             .map(|payload| {
                 let id = JobId::generate();
-                (self.prepare(job, &id, payload.borrow(), Duration::ZERO), id)
+                (self.prepare(&observation, job, &id, payload.borrow(), Duration::ZERO), id)
             })
             .unzip();
         Box::pin(async move {
-            match self.sender.send_all(prepared).await {
+            match self.sender.send_all(observation, prepared).await {
                 Ok(()) => Ok(ids),
                 Err(failed) => Err(DispatchError { ids, failed }),
             }
@@ -105,6 +107,7 @@ impl Dispatcher {
 
     fn prepare<T: Serialize>(
         &self,
+        observation: &Observation,
         job: &Job<T>,
         id: &JobId,
         payload: &T,
@@ -116,7 +119,8 @@ impl Dispatcher {
             return Err(Error::new(ErrorKind::InvalidMessage, text));
         }
         let message = codec::encode::<T, Json>(&job.name(), payload)?.with_id(id.as_str())?;
-        let body = envelope::seal_job(&message, JobState::default());
+        let room = self.sender.guarantees().max_message_size.saturating_sub(envelope::OVERHEAD);
+        let body = envelope::seal_job(&observation.stamp(message, room), JobState::default());
         Ok(NewJob { queue: job.queue_name(), body: body.into(), delay })
     }
 }
@@ -137,8 +141,15 @@ impl DispatcherBuilder {
     /// The dispatcher. It needs no runtime until it is used.
     pub fn build(self) -> Dispatcher {
         let (guarantees, sending) = (self.driver.guarantees(), self.driver.sending());
+        let telemetry = Telemetry::new(self.driver.system(), Traffic::Jobs);
         Dispatcher {
-            sender: Arc::new(Sender::new(Queues(self.driver), guarantees, sending, self.settings)),
+            sender: Arc::new(Sender::new(
+                Queues(self.driver),
+                guarantees,
+                sending,
+                self.settings,
+                telemetry,
+            )),
         }
     }
 }

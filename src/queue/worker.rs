@@ -16,7 +16,7 @@ use super::{Job, JobContext, attempt::Attempter, job::Policy};
 use crate::{
     Events, Handler, HandlerFuture, HandlerWith, Report, Running,
     codec::{self, Json},
-    engine::{Run, RunSettings, Source},
+    engine::{Run, RunSettings, Source, Telemetry, Traffic},
 };
 
 /// Runs jobs from the queues of its handlers, in competition with other workers. Clones share the
@@ -116,7 +116,8 @@ impl Worker {
         let WorkerBuilder { driver, run: settings } = self.settings.clone();
         let attempter = Attempter::new(self.handlers.clone(), driver.guarantees().max_delay);
         let stop = CancellationToken::new();
-        let (run, running) = Run::start(attempter, &settings, stop.clone());
+        let telemetry = Telemetry::new(driver.system(), Traffic::Jobs);
+        let (run, running) = Run::start(attempter, &settings, telemetry, stop.clone());
         let source = move |queue: &QueueName| Queue { driver: driver.clone(), name: queue.clone() };
         let mut wanted = self.handlers.queues.subscribe();
         let mut attached = wanted.borrow_and_update().clone();

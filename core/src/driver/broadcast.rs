@@ -14,6 +14,11 @@ pub trait Driver: Debug + Send + Sync + 'static {
     /// What this transport promises. It does not change.
     fn guarantees(&self) -> Guarantees;
 
+    /// The `messaging.system` of its spans and metrics, such as `rabbitmq`.
+    fn system(&self) -> &'static str {
+        "custom"
+    }
+
     /// How [`publish`](Self::publish) wants to be called. It does not change.
     fn sending(&self) -> Sending {
         Sending::GATHERED

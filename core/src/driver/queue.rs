@@ -17,6 +17,11 @@ pub trait QueueDriver: Debug + Send + Sync + 'static {
     /// What this store promises. It does not change.
     fn guarantees(&self) -> Guarantees;
 
+    /// The `messaging.system` of its spans and metrics, such as `rabbitmq`.
+    fn system(&self) -> &'static str {
+        "custom"
+    }
+
     /// How [`enqueue`](Self::enqueue) wants to be called. It does not change.
     fn sending(&self) -> Sending {
         Sending::GATHERED

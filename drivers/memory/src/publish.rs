@@ -76,6 +76,10 @@ impl Broker {
 
 #[async_trait]
 impl Driver for Broker {
+    fn system(&self) -> &'static str {
+        "memory"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees {
             acceptance: Acceptance::Admitted,

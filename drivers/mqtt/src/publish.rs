@@ -52,6 +52,10 @@ impl Mqtt {
 
 #[async_trait]
 impl Driver for Mqtt {
+    fn system(&self) -> &'static str {
+        "mqtt"
+    }
+
     fn guarantees(&self) -> Guarantees {
         let acceptance = match self.config.qos {
             QoS::AtMostOnce => Acceptance::Written,

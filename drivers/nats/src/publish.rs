@@ -105,6 +105,10 @@ fn reserve(connection: &Connection, message: &Message) -> bool {
 
 #[async_trait]
 impl Driver for Broadcast {
+    fn system(&self) -> &'static str {
+        "nats"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees {
             acceptance: if self.confirm { Acceptance::Confirmed } else { Acceptance::Buffered },

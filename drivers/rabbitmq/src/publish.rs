@@ -67,6 +67,10 @@ impl Outgoing for Broadcast<'_> {
 
 #[async_trait]
 impl Driver for TopicExchange {
+    fn system(&self) -> &'static str {
+        "rabbitmq"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees {
             duplicates: true,

@@ -32,6 +32,10 @@ impl PubSub {
 
 #[async_trait]
 impl Driver for PubSub {
+    fn system(&self) -> &'static str {
+        "redis"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees { max_message_size: self.max_message_size, ..Guarantees::BROADCAST }
     }

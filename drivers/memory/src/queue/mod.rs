@@ -52,6 +52,10 @@ impl Queues {
 
 #[async_trait]
 impl QueueDriver for Queues {
+    fn system(&self) -> &'static str {
+        "memory"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees {
             retention: Retention::Process,

@@ -67,6 +67,10 @@ impl JetStream {
 
 #[async_trait]
 impl QueueDriver for JetStream {
+    fn system(&self) -> &'static str {
+        "nats"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees { max_message_size: self.max_message_size, ..Guarantees::QUEUE }
     }

@@ -49,6 +49,10 @@ impl QuorumQueues {
 
 #[async_trait]
 impl QueueDriver for QuorumQueues {
+    fn system(&self) -> &'static str {
+        "rabbitmq"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees { resends: true, max_message_size: self.max_message_size, ..Guarantees::QUEUE }
     }

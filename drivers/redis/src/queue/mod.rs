@@ -49,6 +49,10 @@ impl Streams {
 
 #[async_trait]
 impl QueueDriver for Streams {
+    fn system(&self) -> &'static str {
+        "redis"
+    }
+
     fn guarantees(&self) -> Guarantees {
         Guarantees { max_message_size: self.max_message_size, ..Guarantees::QUEUE }
     }
