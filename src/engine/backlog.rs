@@ -149,6 +149,8 @@ impl<C: Default> Backlog<C> {
             left -= 1;
             let message = match &message.payload()[..] {
                 small if small.len() <= SMALL => message.with_payload(intake.keep(small)),
+                // It will wait, and may be a slice that pins many times the bytes it is charged for.
+                large if used + added > limit / 16 => message.with_payload(large.to_vec()),
                 _ => message.clone(),
             };
             let span = span.map(|span| Box::new(span.clone()));
