@@ -52,11 +52,10 @@ impl Calls {
         self.0.lock().take();
     }
 
-    /// Tells every call, and says how many there are.
-    pub(crate) fn tell_all(&self, signal: impl Fn() -> Signal) -> usize {
-        let open = self.0.lock();
-        let calls = open.iter().flat_map(|open| open.calls.values());
-        calls.filter(|call| call.send(signal()).is_ok()).count()
+    pub(crate) fn tell_all(&self, signal: impl Fn() -> Signal) {
+        for call in self.0.lock().iter().flat_map(|open| open.calls.values()) {
+            call.send(signal()).ok();
+        }
     }
 
     /// Passes a reply to its call, unless that has given up.

@@ -190,7 +190,7 @@ impl State {
     fn report(&self, notice: Notice) {
         match &self.inbox {
             Some(inbox) => inbox.report(notice),
-            None => tracing::warn!(?notice, "NATS reported a problem that belongs to no call"),
+            None => tracing::warn!(?notice, "NATS reported a problem with sending"),
         }
     }
 
@@ -199,15 +199,15 @@ impl State {
             Event::Disconnected => self.end(error::lost()),
             Event::SlowConsumer(_) => self.report(Notice::Dropped(1)),
             Event::ServerError(error) => match Complaint::from(error) {
-                Complaint::InvalidSubject => drop(self.calls.tell_all(|| Signal::Marker)),
+                Complaint::InvalidSubject => self.calls.tell_all(|| Signal::Marker),
                 // A subscription publishes only what it cannot work without.
                 Complaint::PublishDenied(subject) if self.inbox.is_some() => {
                     self.end(error::denied(&subject));
                 }
                 Complaint::PublishDenied(subject) => {
-                    if self.calls.tell_all(|| Signal::Denied(subject.clone())) == 0 {
-                        self.report(Notice::Broker(error::denied(&subject)));
-                    }
+                    // It may be an unconfirmed publish, which no call is waiting for.
+                    self.report(Notice::Broker(error::denied(&subject)));
+                    self.calls.tell_all(|| Signal::Denied(subject.clone()));
                 }
                 Complaint::SubscriptionRefused(error) => self.end(error),
                 Complaint::Other(text) => {
