@@ -1,4 +1,38 @@
 //! Typed events, durable jobs and webhooks for Rust services.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | publish events and listen to them | [`connect`], [`Publisher`], [`Consumer`] |
+//! | run work that must not be lost | [`connect_queue`], [`queue`] |
+//! | receive webhooks | the `webhook` and `providers` modules, behind their features |
+//! | watch failures and outages | [`events`], [`Running::health`] |
+//! | know what a transport promises, or add one | [`driver`] |
+//!
+//! ```
+//! use std::time::Duration;
+//! use tidewire::{Consumer, Publisher, Topic};
+//!
+//! const ORDER_CREATED: Topic<u64> = Topic::new("orders.created");
+//!
+//! # #[tokio::main] async fn main() -> Result<(), tidewire::Error> {
+//! let driver = tidewire::connect("memory://").await?;
+//!
+//! let consumer = Consumer::new(driver.clone());
+//! consumer.listen(&ORDER_CREATED, |id| async move {
+//!     println!("order {id} was created");
+//!     Ok(())
+//! });
+//! let running = consumer.start().await?;
+//!
+//! Publisher::new(driver.clone()).publish(&ORDER_CREATED, &1).await?;
+//!
+//! running.shutdown(Duration::from_secs(30)).await?;
+//! driver.close().await
+//! # }
+//! ```
+//!
+//! Each broker is a feature: `memory` (the only default), `redis`, `nats`, `rabbitmq`, `mqtt` and
+//! `aws`. So are `webhook`, each provider, and `opentelemetry`; `full` turns on all of them.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod broadcast;
@@ -18,6 +52,8 @@ pub mod driver {
 }
 pub mod events;
 mod handler;
+#[cfg(any(test, doctest))]
+mod manual;
 pub mod queue;
 #[cfg(feature = "webhook")]
 pub mod webhook;

@@ -88,6 +88,10 @@ impl Broadcast {
 
 #[async_trait]
 impl Driver for Broadcast {
+    fn system(&self) -> &'static str {
+        if matches!(self.route, Route::Topic(..)) { "aws.sns" } else { "aws_sqs" }
+    }
+
     fn guarantees(&self) -> Guarantees {
         let (defaults, max_size) = match &self.route {
             Route::Topic(topic, _) => (SNS_GUARANTEES, topic.max_size()),

@@ -99,6 +99,10 @@ impl Jobs {
 
 #[async_trait]
 impl QueueDriver for Jobs {
+    fn system(&self) -> &'static str {
+        "aws_sqs"
+    }
+
     fn guarantees(&self) -> Guarantees {
         let max_message_size = self.settings.size_limit(QUEUE_GUARANTEES.max_message_size);
         Guarantees { max_message_size, ..QUEUE_GUARANTEES }
