@@ -69,7 +69,7 @@ tidewire_testkit::queue_suite! {
 
 tidewire_testkit::broadcast_suite! {
     #[ignore = "needs Docker"]
-    mod sns = Emulator::with("sns://NAME?queue=NAME-SERVICE").await, networked, leases;
+    mod sns = Emulator::with("sns://NAME?queue=NAME-SERVICE").await, networked, leases, services;
 }
 
 tidewire_testkit::broadcast_suite! {
