@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use aws_sdk_sqs::error::BuildError;
 use futures_util::{StreamExt, stream};
 use tidewire_core::{Error, ErrorKind, driver::Sending};
 use tokio::time::Instant;
@@ -68,6 +69,33 @@ pub(crate) trait Destination: Sync {
         entries: &[(usize, Entry)],
         deadline: Instant,
     ) -> impl Future<Output = Result<Answer, Fault>> + Send;
+}
+
+/// Writes entries in the request types of SNS or SQS, which are alike but for the body's setter.
+macro_rules! request_entries {
+    ($entries:expr, $start:expr, $value:ty) => {
+        $crate::batch::built($entries.iter().map(|(position, entry)| {
+            let mut built = $start(entry).id(position.to_string());
+            for (name, text) in &entry.attributes {
+                let value = <$value>::builder().data_type("String").string_value(text).build()?;
+                built = built.message_attributes(*name, value);
+            }
+            if let Some(fifo) = &entry.fifo {
+                built = built.message_group_id(&fifo.group);
+                built = built.message_deduplication_id(&fifo.deduplication);
+            }
+            built.build()
+        }))
+    };
+}
+pub(crate) use request_entries;
+
+/// The entries of a request, from the SDK's builders.
+pub(crate) fn built<T>(
+    entries: impl Iterator<Item = Result<T, BuildError>>,
+) -> Result<Option<Vec<T>>, Fault> {
+    let entries = entries.collect::<Result<_, _>>();
+    entries.map(Some).map_err(|cause| Fault::Rejected(cause.to_string()))
 }
 
 /// The entry ids that a batch call mentions, with their outcomes.

@@ -53,6 +53,9 @@ impl Connection {
         let region = config.region().cloned().ok_or_else(|| {
             invalid("no AWS region is configured: set AWS_REGION, or add `?region=` to the URL")
         })?;
+        if config.credentials_provider().is_none() {
+            return Err(invalid("the `SdkConfig` has no credentials provider"));
+        }
         // Set on each service, so that they do not redirect the providers of credentials.
         macro_rules! client {
             ($sdk:ident, $config:expr) => {{

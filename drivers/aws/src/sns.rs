@@ -9,12 +9,12 @@ use tidewire_core::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use crate::{
-    batch::{Answer, Destination, Entry, answer},
+    batch::{Answer, Destination, Entry, answer, request_entries},
     config::Settings,
     connection::Connection,
     error::{Fault, invalid},
     resource::{Home, Resource, fingerprint},
-    sqs::{Queue, built},
+    sqs::Queue,
     wire::FRAMING,
 };
 
@@ -219,20 +219,8 @@ impl Destination for Topic {
     }
 
     async fn call(&self, entries: &[(usize, Entry)], deadline: Instant) -> Result<Answer, Fault> {
-        let entries = built(entries.iter().map(|(position, entry)| {
-            let mut built =
-                PublishBatchRequestEntry::builder().id(position.to_string()).message(&entry.body);
-            for (name, value) in &entry.attributes {
-                let value =
-                    MessageAttributeValue::builder().data_type("String").string_value(value);
-                built = built.message_attributes(*name, value.build()?);
-            }
-            if let Some(fifo) = &entry.fifo {
-                built = built.message_group_id(&fifo.group);
-                built = built.message_deduplication_id(&fifo.deduplication);
-            }
-            built.build()
-        }))?;
+        let start = |entry: &Entry| PublishBatchRequestEntry::builder().message(&entry.body);
+        let entries = request_entries!(entries, start, MessageAttributeValue)?;
         let request = self.connection.sns.publish_batch().topic_arn(&self.arn);
         let request = request.set_publish_batch_request_entries(entries);
         Ok(answer!(self.connection.call_by(deadline, request.send()).await?))

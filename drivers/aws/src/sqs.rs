@@ -11,7 +11,9 @@ use tidewire_core::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use crate::{
-    batch::{self, Answer, Destination, Entry, Failures, MAX_ENTRIES, answer},
+    batch::{
+        self, Answer, Destination, Entry, Failures, MAX_ENTRIES, answer, built, request_entries,
+    },
     config::Settings,
     connection::Connection,
     error::Fault,
@@ -47,11 +49,12 @@ impl Queue {
     ) -> Result<Self, Error> {
         let found = match Self::locate(connection, &resource).await {
             Err(Fault::Missing(_)) if settings.provision => {
-                let created = Self::create(connection, &resource, settings).await;
-                // Another process may have won the race with other attributes.
-                Self::locate(connection, &resource)
-                    .await
-                    .map_err(|fault| created.err().unwrap_or(fault))
+                match Self::create(connection, &resource, settings).await {
+                    Ok(Some(url)) if resource.home.is_none() => Ok(url),
+                    // Another process may have won the race, or the ARN may be another account's.
+                    created => (Self::locate(connection, &resource).await)
+                        .map_err(|fault| created.err().unwrap_or(fault)),
+                }
             }
             Err(Fault::Missing(_)) => {
                 let text = format!(
@@ -84,7 +87,7 @@ impl Queue {
         connection: &Connection,
         queue: &Resource,
         settings: &Settings,
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<String>, Fault> {
         let mut request = connection
             .sqs
             .create_queue()
@@ -95,7 +98,7 @@ impl Queue {
         if queue.is_fifo() {
             request = request.attributes(Attribute::FifoQueue, "true");
         }
-        connection.call(request.send()).await.map(drop)
+        Ok(connection.call(request.send()).await?.queue_url)
     }
 
     pub(crate) fn attribute(&self, name: &Attribute) -> Option<&str> {
@@ -176,14 +179,6 @@ impl Queue {
     }
 }
 
-/// The entries of a request, from the SDK's builders.
-pub(crate) fn built<T>(
-    entries: impl Iterator<Item = Result<T, aws_sdk_sqs::error::BuildError>>,
-) -> Result<Option<Vec<T>>, Fault> {
-    let entries = entries.collect::<Result<_, _>>();
-    entries.map(Some).map_err(|cause| Fault::Rejected(cause.to_string()))
-}
-
 impl Destination for Queue {
     fn max_size(&self) -> usize {
         let size = self.attribute(&Attribute::MaximumMessageSize);
@@ -195,22 +190,11 @@ impl Destination for Queue {
     }
 
     async fn call(&self, entries: &[(usize, Entry)], deadline: Instant) -> Result<Answer, Fault> {
-        let entries = built(entries.iter().map(|(position, entry)| {
-            let mut built = SendMessageBatchRequestEntry::builder()
-                .id(position.to_string())
-                .message_body(&entry.body)
-                .set_delay_seconds(entry.delay_seconds);
-            for (name, value) in &entry.attributes {
-                let value =
-                    MessageAttributeValue::builder().data_type("String").string_value(value);
-                built = built.message_attributes(*name, value.build()?);
-            }
-            if let Some(fifo) = &entry.fifo {
-                built = built.message_group_id(&fifo.group);
-                built = built.message_deduplication_id(&fifo.deduplication);
-            }
-            built.build()
-        }))?;
+        let start = |entry: &Entry| {
+            let built = SendMessageBatchRequestEntry::builder().message_body(&entry.body);
+            built.set_delay_seconds(entry.delay_seconds)
+        };
+        let entries = request_entries!(entries, start, MessageAttributeValue)?;
         let request = self.connection.sqs.send_message_batch().queue_url(&self.url);
         Ok(answer!(self.connection.call_by(deadline, request.set_entries(entries).send()).await?))
     }

@@ -145,15 +145,8 @@ impl Poller {
         let messages = self.queue.receive(count, self.wait, self.lease).await?;
         let received = messages.len();
         let deliveries = self.holder.hold(messages, &*self.inbox);
-        if deliveries.is_empty() {
-            return Ok(received);
-        }
-        if *self.wanted.borrow() {
+        if !deliveries.is_empty() {
             self.inbox.lease(deliveries);
-        } else {
-            // The last listener went during the poll, and these would be deleted as unmatched.
-            let ids: Vec<_> = deliveries.iter().map(|delivery| delivery.lease.id).collect();
-            self.holder.release(&ids).await?;
         }
         Ok(received)
     }

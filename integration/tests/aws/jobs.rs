@@ -168,7 +168,7 @@ async fn repeating_a_failed_delete_stores_no_second_dead_letter() {
 async fn listing_hides_nothing_and_costs_a_requeued_job_nothing() {
     let account = Account::new().await;
     let driver = connect(&account, "sqs://NAME").await;
-    let ids = Dispatcher::new(driver.clone()).dispatch_all(&MAIL, &[1; 25]).await.unwrap();
+    let ids = Dispatcher::new(driver.clone()).dispatch_all(&MAIL, [1; 25]).await.unwrap();
     let running = hopeless(&driver, &Events::new()).start().await.unwrap();
     eventually(async || account.depth(DEAD).await == (25, 0)).await;
     running.shutdown(GRACE).await.unwrap();
