@@ -195,23 +195,21 @@ impl Leases for Held {
             return BatchError::check(held.map(|(position, _)| (position, lapsed())));
         }
         self.finished.fetch_add(batch.len(), Relaxed);
-        let (mut ends, mut unsupported) = (Vec::with_capacity(batch.len()), false);
+        let mut ends = Vec::with_capacity(batch.len());
         for (id, settlement) in batch {
-            unsupported |= *settlement == Settlement::Leave;
-            ends.push((
-                *id,
-                match settlement {
-                    Settlement::Retry { body, delay } => {
-                        Some(Entry::new(&self.queue, Place::after(*delay), body))
-                    }
-                    Settlement::Bury(job) => Some(Entry::dead(&self.queue, job)),
-                    Settlement::Complete | Settlement::Leave => None,
-                },
-            ));
-        }
-        if unsupported {
-            let error = Error::new(ErrorKind::Unsupported, "a job cannot be left unsettled");
-            return Err(BatchError::all(batch.len(), error));
+            let replacement = match settlement {
+                Settlement::Complete => None,
+                Settlement::Retry { body, delay } => {
+                    Some(Entry::new(&self.queue, Place::after(*delay), body))
+                }
+                Settlement::Bury(job) => Some(Entry::dead(&self.queue, job)),
+                Settlement::Leave => {
+                    let error =
+                        Error::new(ErrorKind::Unsupported, "a job cannot be left unsettled");
+                    return Err(BatchError::all(batch.len(), error));
+                }
+            };
+            ends.push((*id, replacement));
         }
         self.replace(ends).await
     }

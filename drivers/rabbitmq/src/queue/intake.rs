@@ -9,7 +9,7 @@ use tidewire_core::{
     driver::{Leases, Subscription},
     name::QueueName,
 };
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -26,6 +26,8 @@ use crate::{
 
 /// After this long without a delivery, none is taken to be on its way.
 const QUIET: Duration = Duration::from_millis(100);
+/// The longest wait for the flow of deliveries to halt.
+const HALT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Worker {
     control: Channel,
@@ -99,7 +101,7 @@ impl Intake {
     async fn run(mut self, stopping: CancellationToken) -> Result<(), Error> {
         let mut period = interval_at(Instant::now() + PERIOD, PERIOD);
         period.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut deliveries = Vec::new();
+        let (mut deliveries, mut were_waiting) = (Vec::new(), false);
         let mut stopped = std::pin::pin!(stopping.cancelled());
         loop {
             tokio::select! {
@@ -107,9 +109,12 @@ impl Intake {
                 () = &mut stopped => break,
                 _ = period.tick(), if self.adapts => {
                     self.pace.finished += self.held.take_finished();
-                    if self.narrow(Pace::is_too_slow).await? {
+                    // With no jobs kept waiting, a low rate means an idle queue or a slow broker.
+                    let hoards = were_waiting && !self.waiting.is_empty();
+                    if hoards && self.narrow(Pace::is_too_slow).await? {
                         period.reset();
                     }
+                    were_waiting = !self.waiting.is_empty();
                     self.pace = Pace::default();
                 }
                 wanted = self.inbox.demand(), if !self.waiting.is_empty() => {
@@ -179,13 +184,18 @@ impl Intake {
     async fn cancel_from(&mut self, first: usize) -> Result<(), Error> {
         let held = self.held.clone();
         let _frozen = held.freeze().await;
-        let (window, latest) = (self.base + self.extra(self.feeds.len()), Instant::now() + PERIOD);
+        let (window, began) = (self.base + self.extra(self.feeds.len()), Instant::now());
         let mut deliveries = Vec::new();
-        while held.len() < window && Instant::now() < latest {
-            let receive = Feed::receive(&mut self.feeds, &mut deliveries);
-            let Ok(received) = timeout_at(Instant::now() + QUIET, receive).await else { break };
-            received?;
+        while held.len() < window && began.elapsed() < HALT_TIMEOUT {
+            let received = timeout(QUIET, Feed::receive(&mut self.feeds, &mut deliveries)).await;
+            let quiet = received.ok().transpose()?.is_none();
             self.hold(&mut deliveries);
+            // While the queue has jobs, the window is certain to fill.
+            if (quiet || began.elapsed() > PERIOD)
+                && topology::count_ready(&held.channel, &self.queue).await? == 0
+            {
+                break;
+            }
         }
         for feed in self.feeds.split_off(first) {
             self.hold(&mut feed.cancel(&held.channel).await?);
