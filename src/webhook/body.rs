@@ -59,7 +59,9 @@ impl BodyReader {
         let (mut body, mut share) = (pin!(body), Share { reader: self, size: 0 });
         // A body that comes in one frame is never copied.
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
-        while let Some(frame) = body.frame().await {
+        while !body.is_end_stream()
+            && let Some(frame) = body.frame().await
+        {
             let frame = frame.map_err(|error| classify(error.into()))?;
             let Ok(mut data) = frame.into_data() else { continue };
             let is_first = share.size == 0;

@@ -18,7 +18,7 @@ use http::Request;
 use serde::de::DeserializeOwned;
 use tidewire_core::{
     Error,
-    receiver::{Event, Incoming, Opened, Reply, Source, SourceError},
+    receiver::{Event, Incoming, Opened, Reply, Source, SourceError, json},
 };
 
 use crate::{
@@ -71,7 +71,8 @@ impl Source for Resend {
     }
 
     fn open(&self, request: &Incoming, (): ()) -> Result<Opened, SourceError> {
-        self.0.open(request, required(self.0.event_type(request.body())?, "type")?)
+        let [event_type] = json::peek(request.body(), [&["type"]])?;
+        self.0.open(request, required(event_type, "type")?)
     }
 }
 
