@@ -32,6 +32,5 @@ pub(crate) const ENVIRONMENT: [(&str, &str); 6] = [
 /// );
 /// ```
 pub fn url(resource: &str, endpoint: &str) -> String {
-    let separator = if resource.contains('?') { '&' } else { '?' };
-    format!("{resource}{separator}region={REGION}&endpoint={endpoint}")
+    crate::with_option(resource, &format!("region={REGION}&endpoint={endpoint}"))
 }

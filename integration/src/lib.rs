@@ -77,6 +77,12 @@
 //!
 //! For SNS and SQS, [`Broker::url`] is the emulator's endpoint, and [`aws`] has the rest.
 //!
+//! # Scenarios and the soak
+//!
+//! What holds on every broker is written once, for any [`Transport`], in `tests/scenarios`. Those tests and
+//! `ci/soak` put a [`Stage`] through its outages while this crate's `subject` example plays the application; see
+//! [`load`]. `subject` and `soak` are example targets so that running one broker's tests does not link them.
+//!
 //! # Clean-up
 //!
 //! A container is removed when its last [`Broker`] is dropped. Shared ones, and any that a crash or a signal
@@ -88,16 +94,21 @@ mod builder;
 mod certificates;
 mod container;
 mod kind;
+pub mod load;
 mod probe;
 mod process;
 mod reaper;
+mod stage;
+mod transport;
 
 pub use broker::Broker;
 pub use builder::Builder;
 pub use certificates::Certificates;
 pub use kind::Kind;
 pub use process::{Finished, Process, Signal};
+pub use stage::{Fault, Stage};
 pub use tidewire_testkit::FaultProxy;
+pub use transport::{Transport, with_option};
 
 /// A name that no other test uses: 16 lower-case letters and digits, valid as a prefix, queue or topic everywhere.
 pub fn unique_prefix() -> String {

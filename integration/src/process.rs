@@ -1,9 +1,11 @@
 //! A child process that a test feeds, reads and signals.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
@@ -143,6 +145,32 @@ impl Process {
     /// Like [`next_line`](Self::next_line), and panics at the end of the output.
     pub async fn line(&mut self) -> String {
         self.next_line().await.unwrap_or_else(|| self.fail("closed its output"))
+    }
+
+    /// Sends a line to a process that answers each with a line of JSON, and returns the answer.
+    pub async fn ask<T: DeserializeOwned>(&mut self, command: &str) -> T {
+        self.write(format!("{command}\n")).await;
+        serde_json::from_str(&self.line().await).expect("the answer is not what was asked for")
+    }
+
+    /// Repeats `command` until the answer shows `what`.
+    pub async fn ask_until<T: DeserializeOwned + Debug>(
+        &mut self,
+        command: &str,
+        what: &str,
+        holds: impl Fn(&T) -> bool,
+    ) -> T {
+        let started = Instant::now();
+        loop {
+            let answer = self.ask(command).await;
+            if holds(&answer) {
+                return answer;
+            }
+            if started.elapsed() > PATIENCE {
+                self.fail(&format!("never showed {what}: {answer:?}"));
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
     }
 
     /// The process id.
