@@ -33,6 +33,8 @@
 //! # }
 //! ```
 //!
+//! To watch a driver with no engine above it, use a [`Tap`] and [`direct`].
+//!
 //! # Outages
 //!
 //! A [`FaultProxy`] breaks only the connections that go through it, so it suits a shared broker. A broker of the
@@ -93,12 +95,14 @@ mod broker;
 mod builder;
 mod certificates;
 mod container;
+pub mod direct;
 mod kind;
 pub mod load;
 mod probe;
 mod process;
 mod reaper;
 mod stage;
+mod tap;
 mod transport;
 
 pub use broker::Broker;
@@ -107,6 +111,7 @@ pub use certificates::Certificates;
 pub use kind::Kind;
 pub use process::{Finished, Process, Signal};
 pub use stage::{Fault, Stage};
+pub use tap::{Seen, Tap};
 pub use tidewire_testkit::FaultProxy;
 pub use transport::{Transport, with_option};
 

@@ -7,18 +7,18 @@ use nkeys::KeyPair;
 use serde_json::{Value, json};
 use tidewire::{connect, connect_queue};
 use tidewire_core::{ErrorKind, Filter};
-use tidewire_integration::{Broker, Certificates, Kind};
-
-use crate::{
-    probe::Probe,
-    server::{deadline, job, message, publish},
+use tidewire_integration::{
+    Broker, Certificates, Kind, Tap,
+    direct::{deadline, job, message},
 };
+
+use crate::server::publish;
 
 async fn assert_works(url: &str) {
     let driver = connect(url).await.unwrap();
-    let mut probe = Probe::listen(&driver, "orders.created").await.unwrap();
+    let mut tap = Tap::listen(&*driver, &["orders.created"]).await.unwrap();
     publish(&driver, "orders.created").await.unwrap();
-    assert_eq!(probe.message().await.name(), &"orders.created");
+    assert_eq!(tap.message().await.name(), &"orders.created");
 }
 
 async fn assert_refused(url: &str) {
@@ -154,12 +154,12 @@ async fn no_denied_publish_passes_for_accepted_in_a_flood_of_denials() {
 async fn a_denied_subscription_is_never_ready() {
     let driver = connect(&restricted().await.url_as("orders", "p")).await.unwrap();
     for _ in 0..20 {
-        let error = Probe::listen(&driver, "secrets.*").await.err().unwrap();
+        let error = Tap::listen(&*driver, &["secrets.*"]).await.err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Unauthorized);
         assert!(error.to_string().contains("secrets.*"), "{error}");
     }
-    let probe = Probe::listen(&driver, "orders.*").await.unwrap();
-    let error = probe.subscription.update(&[Filter::from_static("secrets")]).await.unwrap_err();
+    let tap = Tap::listen(&*driver, &["orders.*"]).await.unwrap();
+    let error = tap.subscription.update(&[Filter::from_static("secrets")]).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unauthorized);
 }
 
@@ -184,7 +184,7 @@ async fn denied_jobs_and_workers_fail_without_waiting() {
     assert_eq!(failed.first().kind(), ErrorKind::Unauthorized);
 
     let queue = connect_queue(&broker.url_as("idle", "p")).await.unwrap();
-    assert_eq!(Probe::work(&queue).await.err().unwrap().kind(), ErrorKind::Unauthorized);
+    assert_eq!(Tap::work_greedily(&*queue).await.err().unwrap().kind(), ErrorKind::Unauthorized);
 }
 
 #[tokio::test]

@@ -9,12 +9,12 @@ use tidewire_core::{
     ErrorKind,
     driver::{DeadAction, DeadJob, Selection, Settlement},
 };
-use tidewire_integration::{Broker, Kind};
-
-use crate::{
-    probe::Probe,
-    server::{Corner, QUEUE, deadline, job, subscribe},
+use tidewire_integration::{
+    Broker, Kind, Tap,
+    direct::{QUEUE, deadline, job},
 };
+
+use crate::server::{Corner, subscribe};
 
 const NOW: Duration = Duration::ZERO;
 const HOUR: Duration = Duration::from_hours(1);
@@ -28,11 +28,11 @@ fn dead(body: impl Into<bytes::Bytes>) -> DeadJob {
 async fn the_stored_layout_is_the_documented_one() {
     let corner = Corner::new().await;
     let queue = corner.queue().await;
-    let mut worker = Probe::work(&queue).await.unwrap();
+    let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     queue.enqueue(&[job("doomed", NOW)], deadline()).await.unwrap();
     let burial = [(worker.job().await.0.id, Settlement::Bury(dead("doomed")))];
     worker.subscription.stop().await.unwrap();
-    worker.subscription.leases().unwrap().settle(&burial).await.unwrap();
+    worker.leases().settle(&burial).await.unwrap();
     queue.enqueue(&[job("now", NOW), job("later", HOUR)], deadline()).await.unwrap();
 
     let jetstream = corner.jetstream().await;
@@ -65,7 +65,7 @@ async fn the_stored_layout_is_the_documented_one() {
 async fn thousands_of_waiting_jobs_hold_up_neither_a_fresh_one_nor_a_shorter_delay() {
     let corner = Corner::new().await;
     let queue = corner.queue().await;
-    let mut worker = Probe::work(&queue).await.unwrap();
+    let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     for _ in 0..5 {
         queue.enqueue(&vec![job("waiting", HOUR); 1000], deadline()).await.unwrap();
     }
@@ -85,14 +85,14 @@ async fn a_backlog_of_large_jobs_comes_without_overrunning_the_connection() {
     let queue = corner.queue().await;
     let large = job(&"x".repeat(1_000_000), NOW);
     queue.enqueue(&vec![large; 80], deadline()).await.unwrap();
-    let mut worker = Probe::work(&queue).await.unwrap();
+    let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     let mut done = Vec::new();
     for _ in 0..80 {
         let (lease, _) = worker.job().await;
         assert_eq!(lease.abandoned, 0);
         done.push((lease.id, Settlement::Complete));
     }
-    worker.subscription.leases().unwrap().settle(&done).await.unwrap();
+    worker.leases().settle(&done).await.unwrap();
 }
 
 #[tokio::test]
@@ -113,10 +113,10 @@ async fn a_job_stays_when_its_replacement_cannot_be_stored() {
     let failed = queue.enqueue(&batch, deadline()).await.unwrap_err();
     assert_eq!((failed.failures().len(), failed.get(1).unwrap().kind()), (1, ErrorKind::Full));
 
-    let mut worker = Probe::work(&queue).await.unwrap();
+    let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     let retry =
         [(worker.job().await.0.id, Settlement::Retry { body: "second".into(), delay: HOUR })];
-    let failed = worker.subscription.leases().unwrap().settle(&retry).await.unwrap_err();
+    let failed = worker.leases().settle(&retry).await.unwrap_err();
     assert_eq!(failed.first().kind(), ErrorKind::Full);
     assert_eq!(worker.job().await.1, "first");
 }
@@ -126,18 +126,18 @@ async fn a_job_stays_when_its_replacement_cannot_be_stored() {
 async fn a_late_acknowledgement_deletes_nothing_from_a_queue_that_was_created_again() {
     let corner = Corner::new().await;
     let queue = corner.queue().await;
-    let mut old = Probe::work(&queue).await.unwrap();
+    let mut old = Tap::work_greedily(&*queue).await.unwrap();
     queue.enqueue(&[job("old", NOW)], deadline()).await.unwrap();
     let late = [(old.job().await.0.id, Settlement::Complete)];
 
     let jetstream = corner.jetstream().await;
     jetstream.delete_stream(corner.stream("ready")).await.unwrap();
     assert_eq!(old.lost().await.kind(), ErrorKind::Unavailable);
-    let mut new = Probe::work(&queue).await.unwrap();
+    let mut new = Tap::work_greedily(&*queue).await.unwrap();
     queue.enqueue(&[job("new", NOW)], deadline()).await.unwrap();
     assert_eq!(new.job().await.1, "new");
 
-    old.subscription.leases().unwrap().settle(&late).await.unwrap();
+    old.leases().settle(&late).await.unwrap();
     let stream = jetstream.get_stream(corner.stream("ready")).await.unwrap();
     assert_eq!(stream.cached_info().state.messages, 1);
 }
@@ -159,7 +159,7 @@ async fn a_dispatcher_creates_a_deleted_queue_again() {
 async fn a_deleted_queue_is_noticed_while_somebody_subscribes_to_everything() {
     let corner = Corner::on(Broker::start(Kind::Nats).await);
     let _everything = subscribe(&corner.client().await, ">".into()).await;
-    let mut worker = Probe::work(&corner.queue().await).await.unwrap();
+    let mut worker = Tap::work_greedily(&*corner.queue().await).await.unwrap();
     corner.jetstream().await.delete_stream(corner.stream("ready")).await.unwrap();
     assert_eq!(worker.lost().await.kind(), ErrorKind::Unavailable);
 }
@@ -169,14 +169,14 @@ async fn a_deleted_queue_is_noticed_while_somebody_subscribes_to_everything() {
 async fn a_job_waits_out_its_delay_across_a_restart_of_the_server() {
     let corner = Corner::on(Broker::start(Kind::Nats).await);
     let queue = corner.queue().await;
-    let mut before = Probe::work(&queue).await.unwrap();
+    let mut before = Tap::work_greedily(&*queue).await.unwrap();
     let (start, delay) = (std::time::Instant::now(), Duration::from_secs(3));
     queue.enqueue(&[job("later", delay), job("much later", HOUR)], deadline()).await.unwrap();
     before.subscription.stop().await.unwrap();
     corner.broker.restart().await;
     before.lost().await;
 
-    let (lease, body) = Probe::work(&queue).await.unwrap().job().await;
+    let (lease, body) = Tap::work_greedily(&*queue).await.unwrap().job().await;
     assert_eq!((lease.abandoned, &body[..]), (0, &b"later"[..]));
     assert!(start.elapsed() >= delay);
 }
@@ -187,8 +187,8 @@ async fn a_queue_keeps_its_lease_until_a_worker_sets_another() {
     let corner = Corner::new().await;
     for (option, seconds) in [("", 30), ("&lease=7", 7), ("", 7)] {
         let queue = connect_queue(&format!("{}{option}", corner.url())).await.unwrap();
-        let worker = Probe::work(&queue).await.unwrap();
-        assert_eq!(worker.subscription.leases().unwrap().terms().duration.as_secs(), seconds);
+        let worker = Tap::work_greedily(&*queue).await.unwrap();
+        assert_eq!(worker.leases().terms().duration.as_secs(), seconds);
     }
 }
 
@@ -197,14 +197,14 @@ async fn a_queue_keeps_its_lease_until_a_worker_sets_another() {
 async fn a_strangers_message_of_the_servers_full_size_can_still_be_buried() {
     let corner = Corner::new().await;
     let queue = corner.queue().await;
-    let mut worker = Probe::work(&queue).await.unwrap();
+    let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     let client = corner.client().await;
     let subject = format!("$TIDEWIRE.{}.mail.ready", corner.prefix);
     client.publish(subject, vec![0xFF; client.max_payload()].into()).await.unwrap();
 
     let (lease, body) = worker.job().await;
     let burial = [(lease.id, Settlement::Bury(dead(body.clone())))];
-    worker.subscription.leases().unwrap().settle(&burial).await.unwrap();
+    worker.leases().settle(&burial).await.unwrap();
     let letters = queue.dead_letters(&QUEUE, 10).await.unwrap();
     assert!(matches!(&letters[..], [letter] if letter.body == body));
     assert_eq!(queue.take_dead(&QUEUE, &Selection::All, DeadAction::Discard).await.unwrap(), 1);

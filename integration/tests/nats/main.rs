@@ -5,6 +5,5 @@ mod access;
 mod conformance;
 mod jobs;
 mod outages;
-mod probe;
 mod server;
 mod wire;

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tidewire::connect;
 use tidewire_core::ErrorKind;
+use tidewire_integration::{
+    Tap,
+    direct::{deadline, message},
+};
 use tokio::time::Instant;
 
-use crate::{
-    probe::Probe,
-    server::{Corner, deadline, message, publish},
-};
+use crate::server::{Corner, publish};
 
 #[tokio::test]
 #[ignore = "needs Docker"]
@@ -22,12 +23,12 @@ async fn a_url_with_several_servers_fails_over_among_them() {
         up.refuse();
         down.restore();
         let driver = connect(&url).await.unwrap();
-        let mut before = Probe::listen(&driver, "a").await.unwrap();
+        let mut before = Tap::listen(&*driver, &["a"]).await.unwrap();
 
         up.restore();
         down.refuse();
         assert_eq!(before.lost().await.kind(), ErrorKind::Unavailable);
-        let mut after = Probe::listen(&driver, "a").await.unwrap();
+        let mut after = Tap::listen(&*driver, &["a"]).await.unwrap();
         publish(&driver, "a").await.unwrap();
         assert_eq!(after.message().await.name(), &"a");
     }
@@ -39,10 +40,10 @@ async fn the_client_does_not_reconnect_behind_the_drivers_back() {
     let corner = Corner::new().await;
     let proxy = corner.broker.proxy().await;
     let driver = connect(&corner.broker.url_through(&proxy)).await.unwrap();
-    let mut probe = Probe::listen(&driver, &corner.prefix).await.unwrap();
+    let mut tap = Tap::listen(&*driver, &[&corner.prefix]).await.unwrap();
     proxy.cut();
-    probe.lost().await;
-    let _again = Probe::listen(&driver, &corner.prefix).await.unwrap();
+    tap.lost().await;
+    let _again = Tap::listen(&*driver, &[&corner.prefix]).await.unwrap();
     driver.ping().await.unwrap();
     assert_eq!(proxy.connections(), 4, "two before the cut, and two after");
 }
@@ -68,12 +69,12 @@ async fn unconfirmed_publishes_stop_piling_up_behind_a_stalled_link() {
 #[ignore = "needs Docker"]
 async fn closing_sends_the_unconfirmed_publishes_that_are_still_buffered() {
     let corner = Corner::new().await;
-    let mut probe = Probe::listen(&corner.driver().await, "a").await.unwrap();
+    let mut tap = Tap::listen(&*corner.driver().await, &["a"]).await.unwrap();
     let driver = connect(&format!("{}&confirm=false", corner.url())).await.unwrap();
     let batch: Vec<_> = (0..5000).map(|n| message("a", n.to_string())).collect();
     driver.publish(&batch, deadline()).await.unwrap();
     driver.close().await.unwrap();
     for sent in batch {
-        assert_eq!(probe.message().await, sent);
+        assert_eq!(tap.message().await, sent);
     }
 }

@@ -5,31 +5,14 @@ use std::{sync::Arc, time::Duration};
 use async_nats::{Client, jetstream};
 use tidewire::{connect, connect_queue};
 use tidewire_core::{
-    BatchError, Message, Name,
-    driver::{Driver, NewJob, QueueDriver},
-    name::QueueName,
+    BatchError,
+    driver::{Driver, QueueDriver},
 };
-use tidewire_integration::{Broker, Kind, unique_prefix};
-use tokio::time::Instant;
-
-pub(crate) const QUEUE: QueueName = QueueName::from_static("mail");
-
-pub(crate) fn deadline() -> Instant {
-    Instant::now() + Duration::from_secs(60)
-}
-
-/// Fails the test if `work` takes longer than even a loaded machine needs.
-pub(crate) async fn eventually<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout_at(deadline(), work).await.expect("it never happened")
-}
-
-pub(crate) fn message(name: &str, payload: impl Into<bytes::Bytes>) -> Message {
-    Message::new(Name::parse(name).unwrap(), payload)
-}
-
-pub(crate) fn job(body: &str, delay: Duration) -> NewJob {
-    NewJob { queue: QUEUE, body: body.to_owned().into(), delay }
-}
+use tidewire_integration::{
+    Broker, Kind,
+    direct::{deadline, eventually, message},
+    unique_prefix,
+};
 
 pub(crate) async fn publish(driver: &Arc<dyn Driver>, name: &str) -> Result<(), BatchError> {
     driver.publish(&[message(name, "{}")], deadline()).await

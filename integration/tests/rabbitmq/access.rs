@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use tidewire::rabbitmq::Builder;
 use tidewire_core::{Error, ErrorKind};
-use tidewire_integration::{Broker, Certificates, Kind};
+use tidewire_integration::{
+    Broker, Certificates, Kind,
+    direct::{deadline, job, message},
+};
 
 use crate::{
     probe::Probe,
-    site::{Site, deadline, enqueue, job, message, publish},
+    site::{Site, enqueue, publish},
 };
 
 async fn refusal(url: &str) -> Error {

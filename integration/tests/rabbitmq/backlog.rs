@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tidewire_core::{Message, driver::Driver};
+use tidewire_integration::direct::message;
 
 use crate::{
     probe::Probe,
-    site::{Site, message, publish},
+    site::{Site, publish},
 };
 
 fn numbered(count: u32, size: usize) -> Vec<Message> {

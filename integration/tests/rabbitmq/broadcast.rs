@@ -7,10 +7,11 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use tidewire_core::ErrorKind;
+use tidewire_integration::direct::{eventually, message};
 
 use crate::{
     probe::Probe,
-    site::{Site, eventually, message, publish},
+    site::{Site, publish},
 };
 
 fn table(entries: &[(&str, &str)]) -> FieldTable {

@@ -8,11 +8,15 @@ use tidewire_core::{
     driver::{DeadAction, DeadJob, NewJob, Selection, Settlement},
     name::QueueName,
 };
+use tidewire_integration::{
+    Broker, Kind,
+    direct::{QUEUE, deadline, eventually, job},
+};
 use tokio::time::Instant;
 
 use crate::{
     probe::Probe,
-    site::{QUEUE, Site, deadline, enqueue, eventually, job},
+    site::{Site, enqueue},
 };
 
 /// The lines of a `rabbitmqctl` listing that are this site's, sorted and without its prefix.
@@ -65,6 +69,22 @@ async fn the_stored_layout_does_not_change() {
             "jobs.mail exchange jobs.mail queue ready []",
         ]
     );
+}
+
+/// RabbitMQ 4.3 refuses any other.
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn every_declared_queue_is_durable_or_exclusive() {
+    let site = Site::on(Broker::start(Kind::RabbitMq).await);
+    let _consumer = Probe::listen(&site.broadcast("").await).await;
+    let queue = site.queue("").await;
+    let _worker = Probe::work(&queue).await;
+    queue.enqueue(&[job("later", Duration::from_secs(60))], deadline()).await.unwrap();
+    queue.take_dead(&QUEUE, &Selection::All, DeadAction::Requeue).await.unwrap();
+
+    let queues = site.control(&["list_queues", "name", "durable", "exclusive"]).await;
+    assert!(queues.lines().all(|queue| queue.contains("\ttrue")), "{queues}");
+    assert!(queues.contains("\tfalse\ttrue") && queues.contains("\ttrue\tfalse"), "{queues}");
 }
 
 #[tokio::test]

@@ -3,12 +3,15 @@
 use std::{collections::HashSet, time::Duration};
 
 use tidewire_core::{ErrorKind, driver::Settlement};
-use tidewire_integration::{Broker, Kind};
+use tidewire_integration::{
+    Broker, Kind,
+    direct::{deadline, job, message, until},
+};
 use tokio::time::Instant;
 
 use crate::{
     probe::Probe,
-    site::{Site, deadline, enqueue, job, message, publish, until},
+    site::{Site, enqueue, publish},
 };
 
 #[tokio::test]

@@ -8,9 +8,8 @@ use tidewire_core::{
     consumer::{Inbox, Leased, Notice, Room},
     driver::{Driver, Lease, Leases, QueueDriver, Settlement, Subscription},
 };
+use tidewire_integration::direct::{QUEUE, eventually};
 use tokio::sync::watch;
-
-use crate::site::{QUEUE, eventually};
 
 #[derive(Debug, Default)]
 pub(crate) struct State {

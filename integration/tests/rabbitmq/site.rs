@@ -5,15 +5,14 @@ use std::{sync::Arc, time::Duration};
 use lapin::{BasicProperties, Channel, Connection, options::QueueDeclareOptions};
 use tidewire::rabbitmq::Builder;
 use tidewire_core::{
-    BatchError, Message, Name,
-    driver::{Driver, NewJob, QueueDriver},
-    name::QueueName,
+    BatchError, Message,
+    driver::{Driver, QueueDriver},
 };
-use tidewire_integration::{Broker, Kind, unique_prefix};
-use tokio::time::{Instant, sleep, timeout};
-
-pub(crate) const QUEUE: QueueName = QueueName::from_static("mail");
-const PATIENCE: Duration = Duration::from_secs(90);
+use tidewire_integration::{
+    Broker, Kind,
+    direct::{deadline, job, until},
+    unique_prefix,
+};
 
 pub(crate) struct Site {
     pub(crate) broker: Broker,
@@ -83,18 +82,6 @@ impl Site {
     }
 }
 
-pub(crate) fn message(name: &str, payload: impl Into<Vec<u8>>) -> Message {
-    Message::new(Name::parse(name).unwrap(), payload.into())
-}
-
-pub(crate) fn job(body: impl ToString, delay: Duration) -> NewJob {
-    NewJob { queue: QUEUE, body: body.to_string().into(), delay }
-}
-
-pub(crate) fn deadline() -> Instant {
-    Instant::now() + PATIENCE
-}
-
 pub(crate) async fn publish(driver: &Arc<dyn Driver>, batch: &[Message]) -> Result<(), BatchError> {
     driver.publish(batch, deadline()).await
 }
@@ -102,18 +89,4 @@ pub(crate) async fn publish(driver: &Arc<dyn Driver>, batch: &[Message]) -> Resu
 pub(crate) async fn enqueue(driver: &Arc<dyn QueueDriver>, count: usize) {
     let jobs: Vec<_> = (0..count).map(|number| job(number, Duration::ZERO)).collect();
     driver.enqueue(&jobs, deadline()).await.unwrap();
-}
-
-pub(crate) async fn eventually<T>(future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future).await.expect("it did not happen in time")
-}
-
-/// For a state of the broker that no signal tells of.
-pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    eventually(async {
-        while !holds().await {
-            sleep(Duration::from_millis(50)).await;
-        }
-    })
-    .await;
 }

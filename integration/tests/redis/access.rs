@@ -7,9 +7,12 @@ use tidewire_core::{
     Error, ErrorKind,
     driver::{DeadAction, DeadJob, Selection, Settlement},
 };
-use tidewire_integration::{Broker, Certificates, Kind};
+use tidewire_integration::{
+    Broker, Certificates, Kind, Tap,
+    direct::{QUEUE, deadline, filters, job, message},
+};
 
-use crate::fixture::{Fixture, QUEUE, Tap, deadline, filters, job, message};
+use crate::fixture::Fixture;
 
 /// Sends one message and one job through `url`.
 async fn use_both(url: &str) {

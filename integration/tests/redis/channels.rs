@@ -2,8 +2,12 @@
 
 use futures_util::StreamExt;
 use tidewire_core::{ErrorKind, consumer::Notice};
+use tidewire_integration::{
+    Broker, Kind, Seen, Tap,
+    direct::{deadline, eventually, filters, message},
+};
 
-use crate::fixture::{Fixture, Seen, Tap, deadline, filters, message, soon};
+use crate::fixture::Fixture;
 
 #[tokio::test]
 #[ignore = "needs Docker"]
@@ -18,7 +22,7 @@ async fn a_plain_client_sees_the_payload_itself_unless_there_are_attributes() {
 
     let bodies = plain.on_message().map(|sent| sent.get_payload::<String>().unwrap());
     let envelope = r#"{"$tidewire":1,"name":"orders.created","id":"o-1","metadata":{"tenant":"acme"},"payload":{"id":1}}"#;
-    assert_eq!(soon(bodies.take(2).collect::<Vec<_>>()).await, [r#"{"id":1}"#, envelope]);
+    assert_eq!(eventually(bodies.take(2).collect::<Vec<_>>()).await, [r#"{"id":1}"#, envelope]);
 }
 
 #[tokio::test]
@@ -68,8 +72,6 @@ async fn a_message_over_our_own_limit_still_arrives_from_a_plain_client() {
 #[tokio::test]
 #[ignore = "needs Docker"]
 async fn a_message_too_large_to_hold_is_counted_and_the_next_arrives() {
-    use tidewire_integration::{Broker, Kind};
-
     let unlimited = Broker::builder(Kind::Redis).config("client-output-buffer-limit pubsub 0 0 0");
     let redis = Fixture::on(unlimited.start().await).await;
     let mut tap = Tap::listen(&*redis.driver().await, &["a"]).await.unwrap();

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use tidewire_core::driver::{DeadAction, DeadJob, Selection, Settlement};
+use tidewire_integration::{
+    Tap,
+    direct::{QUEUE, deadline, job},
+};
 
-use crate::fixture::{Fixture, QUEUE, Tap, deadline, job};
+use crate::fixture::Fixture;
 
 async fn entries(redis: &Fixture, part: &str) -> Vec<Vec<String>> {
     let all: Vec<(String, Vec<String>)> = redis.run(&["XRANGE", &redis.key(part), "-", "+"]).await;

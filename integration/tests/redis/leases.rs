@@ -8,8 +8,12 @@ use tidewire_core::{
     consumer::Notice,
     driver::{DeadJob, QueueDriver, Settlement},
 };
+use tidewire_integration::{
+    Seen, Tap,
+    direct::{deadline, job, until},
+};
 
-use crate::fixture::{Fixture, Seen, Tap, deadline, job, until};
+use crate::fixture::Fixture;
 
 async fn enqueue(queue: &dyn QueueDriver, bodies: impl IntoIterator<Item = impl ToString>) {
     let jobs: Vec<_> =

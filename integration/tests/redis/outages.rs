@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use tidewire_core::{ErrorKind, driver::Settlement};
-use tidewire_integration::{Broker, Kind};
+use tidewire_integration::{
+    Broker, Kind, Tap,
+    direct::{deadline, job, message, until},
+};
 
-use crate::fixture::{Fixture, Tap, deadline, job, message, until};
+use crate::fixture::Fixture;
 
 #[tokio::test]
 #[ignore = "needs Docker"]
