@@ -16,8 +16,30 @@ const DRIVERS: [(&str, Kind); 5] = [
 #[tokio::main]
 async fn main() {
     let probes = env::args_os().nth(1).expect("run ci/checks/tls");
+    check_features(Path::new(&probes)).await;
     let checks = DRIVERS.map(|(driver, kind)| check(Path::new(&probes), driver, kind));
     futures_util::future::join_all(checks).await;
+}
+
+/// A scheme whose feature is off gets an error that names the feature, before any connection.
+async fn check_features(probes: &Path) {
+    for (program, url, feature) in [
+        ("redis", "memory://", "memory"),
+        ("nats", "redis://127.0.0.1:0", "redis"),
+        ("redis", "nats://127.0.0.1:0", "nats"),
+        ("redis", "amqp://127.0.0.1:0", "rabbitmq"),
+        ("redis", "mqtt://127.0.0.1:0", "mqtt"),
+        ("redis", "sqs://orders?region=us-east-1&endpoint=http://127.0.0.1:0", "aws"),
+    ] {
+        // MQTT has no queues, whatever the features.
+        for variable in [None, (feature != "mqtt").then_some(("QUEUE", "1"))] {
+            let mut probe = Command::new(probes.join(program));
+            let outcome = Process::spawn(probe.arg(url).envs(variable)).finish().await.stdout;
+            let names_it = outcome.contains(&format!("needs the `{feature}` feature"));
+            assert!(names_it && outcome.contains("Unsupported"), "{url}: {outcome}");
+        }
+        println!("{url} without its driver: names the `{feature}` feature");
+    }
 }
 
 async fn check(probes: &Path, driver: &str, kind: Kind) {

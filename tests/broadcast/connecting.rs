@@ -27,13 +27,3 @@ async fn mqtt_has_no_queues() {
             .is_err_and(|error| error.kind() == ErrorKind::Unsupported)
     );
 }
-
-#[cfg(not(feature = "rabbitmq"))]
-#[tokio::test]
-async fn a_scheme_whose_feature_is_off_gets_an_error_that_names_the_feature() {
-    assert!(
-        connect("amqp://host")
-            .await
-            .is_err_and(|error| error.to_string().contains("`rabbitmq` feature"))
-    );
-}

@@ -1,4 +1,6 @@
 //! Sends one message to itself through the URL in its argument, and prints `delivered` or the error.
+//!
+//! With `QUEUE` set it only connects for jobs.
 
 use std::env;
 
@@ -13,7 +15,11 @@ async fn main() {
     if env::var_os("INSTALL_RING").is_some() {
         rustls::crypto::ring::default_provider().install_default().expect("no provider yet");
     }
-    match round_trip(&env::args().nth(1).expect("a URL")).await {
+    let url = env::args().nth(1).expect("a URL");
+    if env::var_os("QUEUE").is_some() {
+        return println!("{:?}", tidewire::connect_queue(&url).await.map(drop));
+    }
+    match round_trip(&url).await {
         Ok(()) => println!("delivered"),
         Err(error) => println!("{:?}: {error}", error.kind()),
     }
