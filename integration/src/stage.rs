@@ -68,6 +68,13 @@ impl Stage {
         }
     }
 
+    /// Puts an empty broker in this one's place, without a word to its clients.
+    pub async fn replace_silently(&self) {
+        self.proxy.black_hole();
+        self.broker.restart_without_data().await;
+        self.proxy.restore();
+    }
+
     /// Ends an outage, and returns once the broker answers.
     pub async fn heal(&self, fault: Fault) {
         match fault {

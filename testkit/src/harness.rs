@@ -47,7 +47,7 @@ pub struct Client {
 /// The sizes that a suite works with. Start from [`default`](Self::default) with `..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scale {
-    /// How many messages or jobs the largest cases send: 2,000 by default, and at least 60.
+    /// How many messages or jobs the largest cases deliver: 2,000 by default, and at least 60.
     pub messages: usize,
     /// The lease for cases that wait for one to run out, in whole seconds: 2 by default.
     pub lease: Duration,

@@ -10,9 +10,9 @@ pub mod broadcast;
 mod fakes;
 mod harness;
 mod proxy;
+pub mod queue;
 #[cfg(feature = "webhook")]
 pub mod receipts;
-pub mod queue;
 mod suite;
 
 pub use fakes::{Dispatched, FakeDriver, FakeQueue};

@@ -132,3 +132,19 @@ async fn a_silent_broker_does_not_hold_a_shutdown_past_its_grace() -> Outcome {
     assert_eq!(started.elapsed().as_secs(), 1);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_keeps_ending_at_once_is_made_again_ever_more_slowly() -> Outcome {
+    let (rig, broker) = rig();
+    rig.listen("a");
+    let running = rig.consumer.start().await?;
+    for _ in 0..6000 {
+        for inbox in broker.inboxes.take() {
+            inbox.lost(Error::new(ErrorKind::Unavailable, "no such queue"));
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+    let in_a_minute = running.health().reconnects;
+    assert!((5..60).contains(&in_a_minute), "{in_a_minute}");
+    Ok(())
+}

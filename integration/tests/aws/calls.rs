@@ -85,7 +85,7 @@ async fn a_backlog_gets_several_polls_at_once() {
     service.send((0..40).map(numbered)).await;
     let together = Arc::new(Barrier::new(41));
     let waiting = together.clone();
-    service.listen("#", |_| async move {
+    let heard = service.listen("#", |_| async move {
         waiting.wait().await;
         Ok(())
     });
@@ -93,6 +93,8 @@ async fn a_backlog_gets_several_polls_at_once() {
     account.tap.hold("ReceiveMessage", 1);
     let _running = service.consumer.start().await.unwrap();
     account.tap.reach("ReceiveMessage", 3).await;
+    // What one poll brought does not wait for the others.
+    heard.reach(10).await;
     account.tap.restore("ReceiveMessage");
     within(together.wait()).await;
 }

@@ -59,7 +59,12 @@ async fn an_invalid_name_is_refused_before_connecting(transport: Transport) {
 on!(every_transport: a_misspelt_option_is_named);
 async fn a_misspelt_option_is_named(transport: Transport) {
     let (url, _port) = nowhere(transport);
-    every_tool_fails(transport, &with_option(&url, &format!("prefx={SECRET}")), &["option \"prefx\""]).await;
+    every_tool_fails(
+        transport,
+        &with_option(&url, &format!("prefx={SECRET}")),
+        &["option \"prefx\""],
+    )
+    .await;
 }
 
 on!(every_transport: an_unreachable_broker_is_named);

@@ -1,4 +1,4 @@
-//! Broadcast under load, while the broker is cut off, paused and restarted.
+//! Broadcast under load, while the broker is cut off, paused, restarted and replaced.
 
 use std::time::Instant;
 
@@ -42,4 +42,20 @@ async fn delivery_resumes_and_every_promise_holds(transport: Transport) {
     assert_eq!(figures.broken_promises(), [""; 0]);
     assert_eq!(figures.messages.retains, transport.kind() == Kind::Aws);
     assert!(peak < at_start + GROWTH_LIMIT);
+}
+
+// An SQS queue that has gone ends its consumer's run with an error, which the driver's own tests show.
+on!([redis, nats, rabbitmq, mqtt]: everything_resumes_on_a_broker_that_silently_came_back_empty);
+async fn everything_resumes_on_a_broker_that_silently_came_back_empty(transport: Transport) {
+    let stage = Stage::start(transport).await;
+    let plan = Plan { url: stage.url(), queue_url: stage.queue_url(), rate: 20, message_size: 8 };
+    let mut load = Load::start(&plan).await;
+
+    stage.replace_silently().await;
+    let replaced = Instant::now();
+    let figures = load.flowing().await;
+    figures!("resumed after {:.1?} and {} reconnects", replaced.elapsed(), figures.reconnects);
+    assert!((1..=10).contains(&figures.reconnects));
+    assert_eq!(figures.broken_promises(), [""; 0]);
+    load.finish().await;
 }

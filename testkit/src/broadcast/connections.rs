@@ -53,6 +53,19 @@ pub(super) async fn readiness_holds_over_a_slow_link(stage: Stage) -> Outcome {
         sender.send(&format!("round{round}"), round).await?;
         heard.reach(1).await?;
     }
+
+    // A race that is seldom lost needs many rounds, and a transport that retains has none to lose.
+    if sender.guarantees.retention == Retention::None {
+        proxy.delay(Duration::from_millis(1));
+        for round in 0..stage.messages() / 2 {
+            let name = format!("quick{round}");
+            let heard = receiver.record(&name);
+            heard.registration.ready().await?;
+            sender.send(&name, round).await?;
+            heard.reach(1).await?;
+            heard.registration.unsubscribe();
+        }
+    }
     Ok(())
 }
 

@@ -245,7 +245,8 @@ pub(super) async fn publishes_that_time_out_leave_nothing_behind(stage: Stage) -
     let payloads = Payloads::default();
 
     proxy.black_hole();
-    let sending = (0..stage.messages()).map(|_| sender.publisher.send(payloads.message("lost")));
+    let count = stage.messages() * 50;
+    let sending = (0..count).map(|_| sender.publisher.send(payloads.message("lost")));
     for result in within("every deadline", join_all(sending)).await? {
         match result {
             Ok(()) => assert!(!confirms(sender.guarantees), "no broker can have confirmed it"),
