@@ -28,7 +28,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [ci/lint, ci/test, ci/deny advisories]
+        script: [ci/lint, ci/test, ci/deny advisories, ci/checks/package --verify]
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt

@@ -5,6 +5,7 @@
 //! | see what an application publishes or dispatches, and make that fail | [`FakeDriver`], [`FakeQueue`] |
 //! | hold a driver to its guarantees | a [`Harness`], with [`broadcast_suite!`] or [`queue_suite!`] |
 //! | break the link to a real broker | [`FaultProxy`] |
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod broadcast;
 mod fakes;
