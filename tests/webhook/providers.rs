@@ -293,3 +293,12 @@ async fn shopify_gives_the_shop_from_either_header_family_and_401_for_a_wrong_hm
         assert_eq!(json!(metadata), json!({"event_id": "e-1", "shop": "a.myshopify.com"}));
     }
 }
+
+#[tokio::test]
+async fn a_signed_body_that_is_not_json_is_named_as_the_cause() {
+    let source = Stripe::new("whsec_test").unwrap();
+    let request = source.sign(r#"{"total":NaN}"#, now()).unwrap();
+    let response = Rig::new().catch_all(source).record(request).await;
+    let error = response.extensions().get::<tidewire::webhook::ReceiveError>().unwrap().to_string();
+    assert!(error.contains("the signed body is not a JSON object: expected value"), "{error}");
+}

@@ -19,7 +19,7 @@ use tidewire_core::{
 use crate::{
     VerifyError,
     keys::{Keys, from_hex},
-    request::{Header, document, fixture},
+    request::{Header, document, fixture, members},
 };
 
 static SIGNATURE: Header = Header::new("x-hub-signature-256");
@@ -73,7 +73,7 @@ impl Source for GitHub {
         let id = DELIVERY.get(request.headers()).unwrap_or_default();
         let mut envelope = Envelope::new(id, name, document(request.body()));
         if json::is_object(&envelope.body)
-            && let [Some(action)] = json::peek(&envelope.body, [&["action"]])?
+            && let [Some(action)] = members(&envelope.body, [&["action"]])?
         {
             envelope.event_type = format!("{name}.{action}");
             envelope.family = Some(name.into());

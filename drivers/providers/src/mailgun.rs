@@ -21,7 +21,7 @@ use tidewire_core::{
 use crate::{
     VerifyError,
     keys::{Keys, from_hex},
-    request::{fixture, required},
+    request::{fixture, members, required},
     timestamp,
 };
 
@@ -98,7 +98,7 @@ impl Source for Mailgun {
     fn open(&self, request: &Incoming, token: Token) -> Result<Opened, SourceError> {
         let data: Box<RawValue> = json::decode(request.body(), &["event-data"])?;
         let data = Bytes::from(String::from(Box::<str>::from(data)));
-        let [id, event_type] = json::peek(&data, [&["id"], &["event"]])?;
+        let [id, event_type] = members(&data, [&["id"], &["event"]])?;
         let event_type = required(event_type, "event-data.event")?;
         let mut envelope = Envelope::new(id.unwrap_or_default(), event_type, data);
         envelope.token = Some(token);

@@ -54,6 +54,16 @@ pub(crate) fn document(body: &Bytes) -> Bytes {
     form_field(body, "payload").map_or_else(|| body.clone(), |payload| payload.into_owned().into())
 }
 
+/// The strings at `paths` of an authentic body.
+pub(crate) fn members<const N: usize>(
+    body: &[u8],
+    paths: [&[&str]; N],
+) -> Result<[Option<String>; N], SourceError> {
+    json::peek(body, paths).map_err(|cause| {
+        Error::caused(ErrorKind::Codec, "the signed body is not a JSON object", cause).into()
+    })
+}
+
 /// A member that an authentic envelope must have.
 pub(crate) fn required(value: Option<String>, name: &str) -> Result<String, SourceError> {
     let value = value.filter(|value| !value.is_empty());

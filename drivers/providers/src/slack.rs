@@ -32,7 +32,7 @@ use tidewire_core::{
 use crate::{
     VerifyError,
     keys::{Keys, from_hex},
-    request::{Header, document, fixture, form_field, required},
+    request::{Header, document, fixture, form_field, members, required},
     timestamp,
 };
 
@@ -100,7 +100,7 @@ impl Source for Slack {
             return Ok(Opened::Delivery(Envelope::new("", command, body)));
         }
         let body = document(request.body());
-        let [outer, inner, id] = json::peek(&body, [&["type"], &["event", "type"], &["event_id"]])?;
+        let [outer, inner, id] = members(&body, [&["type"], &["event", "type"], &["event_id"]])?;
         let event_type = match required(outer, "type")?.as_str() {
             "url_verification" => {
                 return Ok(Opened::Reply(echo(json::decode(&body, &["challenge"])?)));

@@ -12,13 +12,13 @@ use http::Request;
 use serde::de::DeserializeOwned;
 use tidewire_core::{
     Error,
-    receiver::{Envelope, Event, Incoming, Opened, Source, SourceError, json},
+    receiver::{Envelope, Event, Incoming, Opened, Source, SourceError},
 };
 
 use crate::{
     VerifyError,
     keys::{Keys, from_hex},
-    request::{Header, fixture, required},
+    request::{Header, fixture, members, required},
     timestamp,
 };
 
@@ -74,7 +74,7 @@ impl Source for Stripe {
     }
 
     fn open(&self, request: &Incoming, (): ()) -> Result<Opened, SourceError> {
-        let [id, event_type] = json::peek(request.body(), [&["id"], &["type"]])?;
+        let [id, event_type] = members(request.body(), [&["id"], &["type"]])?;
         let (id, event_type) = (required(id, "id")?, required(event_type, "type")?);
         Ok(Opened::Delivery(Envelope::new(id, event_type, request.body().clone())))
     }

@@ -18,11 +18,11 @@ use http::Request;
 use serde::de::DeserializeOwned;
 use tidewire_core::{
     Error,
-    receiver::{Event, Incoming, Opened, Reply, Source, SourceError, json},
+    receiver::{Event, Incoming, Opened, Reply, Source, SourceError},
 };
 
 use crate::{
-    request::required,
+    request::{members, required},
     standard::{Naming, Scheme, Trust},
 };
 
@@ -71,7 +71,7 @@ impl Source for Resend {
     }
 
     fn open(&self, request: &Incoming, (): ()) -> Result<Opened, SourceError> {
-        let [event_type] = json::peek(request.body(), [&["type"]])?;
+        let [event_type] = members(request.body(), [&["type"]])?;
         self.0.open(request, required(event_type, "type")?)
     }
 }

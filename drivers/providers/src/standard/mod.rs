@@ -14,7 +14,7 @@ pub(crate) use trust::Trust;
 
 use crate::{
     VerifyError,
-    request::{Header, fixture},
+    request::{Header, fixture, members},
     timestamp,
 };
 
@@ -82,7 +82,7 @@ impl Scheme {
         if !json::is_object(body) {
             return Ok(None);
         }
-        let [event_type] = json::peek(body, [&[&self.type_member]])?;
+        let [event_type] = members(body, [&[&self.type_member]])?;
         Ok(event_type)
     }
 
