@@ -148,4 +148,28 @@ async fn a_cluster_node_serves_broadcast_and_is_refused_for_jobs() {
     let error = redis.builder().connect_queue().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("Redis Cluster"), "{error}");
+    let error = redis.builder().connect_receipts().await.map(drop).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_sentinel_is_refused_for_everything() {
+    let broker = Broker::builder(Kind::Redis).start().await;
+    // Only the usual port is published, so the server makes way for the Sentinel there.
+    broker.exec(&["redis-cli", "CONFIG", "SET", "port", "6378"]).await;
+    let script = "echo 'port 6379' > /data/s.conf && exec redis-server /data/s.conf --sentinel";
+    let mut sentinel = broker.spawn(&["sh", "-c", script]);
+    while !sentinel.line().await.contains("Sentinel ID") {}
+
+    for url in [broker.url(), format!("{}/2", broker.url())] {
+        for error in [
+            tidewire::connect(&url).await.unwrap_err(),
+            tidewire::connect_queue(&url).await.unwrap_err(),
+            tidewire::connect_receipts(&url).await.map(drop).unwrap_err(),
+        ] {
+            assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+            assert!(error.to_string().contains("is a Sentinel"), "{error}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::Request;
@@ -110,4 +110,49 @@ async fn orders_runs_a_duplicated_webhook_once_in_memory() {
 async fn orders_runs_a_duplicated_webhook_once_on_redis() {
     let broker = Broker::shared(Kind::Redis).await;
     tell_the_whole_story(&format!("{}?prefix={}", broker.url(), unique_prefix())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn orders_is_not_ready_during_an_outage() {
+    let broker = Broker::shared(Kind::Redis).await;
+    let proxy = broker.proxy().await;
+    let url = format!("{}?prefix={}", broker.url_through(&proxy), unique_prefix());
+    let (orders, address) = start("orders", &[&url]).await;
+    let health_once = async |wanted| {
+        let mut ticks = tokio::time::interval(Duration::from_millis(50));
+        for _ in 0..1200 {
+            ticks.tick().await;
+            let (status, body) = send(&address, "/health", Request::default()).await;
+            if status == wanted {
+                return serde_json::from_str::<Value>(&body).unwrap();
+            }
+        }
+        panic!("/health never answered {wanted}");
+    };
+
+    proxy.refuse();
+    health_once(503).await;
+    proxy.restore();
+    assert_eq!(health_once(200).await["consumer"]["reconnects"], 1);
+    finish(orders).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn orders_stops_its_worker_before_its_consumer_and_its_drivers_last() {
+    let broker = Broker::shared(Kind::Redis).await;
+    let proxy = broker.proxy().await;
+    let url = format!("{}?prefix={}", broker.url_through(&proxy), unique_prefix());
+    let (mut orders, address) = start("orders", &[&url]).await;
+
+    // On a slow link the job's publish is still under way when the signal comes.
+    proxy.delay(Duration::from_millis(500));
+    let request = signed(&unique_prefix(), r#"{"type":"order.paid","data":{"id":"o-7"}}"#);
+    let stop = async {
+        assert_eq!(orders.line().await, "worker: fulfilling order \"o-7\"");
+        finish(orders).await
+    };
+    let ((status, _), rest) = tokio::join!(send(&address, "/webhooks", request), stop);
+    assert_eq!((status, rest.as_str()), (200, "consumer: order \"o-7\" was fulfilled\n"));
 }
