@@ -84,7 +84,7 @@ async fn every_declared_queue_is_durable_or_exclusive() {
 
     let queues = site.control(&["list_queues", "name", "durable", "exclusive"]).await;
     assert!(queues.lines().all(|queue| queue.contains("\ttrue")), "{queues}");
-    assert!(queues.contains("\tfalse\ttrue") && queues.contains("\ttrue\tfalse"), "{queues}");
+    assert!(queues.contains("\tfalse\ttrue") && queues.contains("jobs.mail\ttrue"), "{queues}");
 }
 
 #[tokio::test]
