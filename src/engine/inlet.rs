@@ -94,7 +94,14 @@ impl<H: Handler> Inbox for Inlet<H> {
     }
 
     async fn demand(&self) -> usize {
-        self.run.backlog.demand().await
+        // A job that is put back frees its place at once. Fetching faster than such jobs are stored
+        // would let their leases run out, which doubles each one and counts as a crash against it.
+        loop {
+            let wanted = self.run.backlog.demand().await;
+            if !self.keeper.catch_up(wanted.max(self.concurrency())).await {
+                return wanted;
+            }
+        }
     }
 
     fn lease(&self, deliveries: Vec<Leased>) {

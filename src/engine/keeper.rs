@@ -21,6 +21,9 @@ use super::{
 /// The most leases that one call carries.
 const MOST: usize = 1024;
 
+/// How long after a delivery those that became due with it may still arrive.
+const STRAGGLERS: Duration = Duration::from_millis(100);
+
 #[derive(Default)]
 pub(super) struct Keeper {
     state: Mutex<State>,
@@ -28,6 +31,8 @@ pub(super) struct Keeper {
     releases_changed: Notify,
     /// How many settlements have had their first attempt.
     attempted: watch::Sender<u64>,
+    /// How many retries and dead letters have not had theirs.
+    unstored: watch::Sender<usize>,
 }
 
 #[derive(Default)]
@@ -61,6 +66,9 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        if self.settlement.as_ref().is_some_and(stores) {
+            self.keeper.unstored.send_modify(|unstored| *unstored += 1);
+        }
         let mut state = self.keeper.state.lock();
         state.held.remove(&self.lease.id);
         let ended = state.retired && state.held.is_empty();
@@ -82,6 +90,10 @@ impl Drop for Hold {
     }
 }
 
+fn stores(settlement: &Settlement) -> bool {
+    matches!(settlement, Settlement::Retry { .. } | Settlement::Bury(_))
+}
+
 impl Keeper {
     /// Takes on a lease, unless the subscription has ended; the broker then takes it back itself.
     pub(super) fn hold(
@@ -99,8 +111,10 @@ impl Keeper {
         Some(Hold { lease, keeper: self.clone(), first: false, settlement: None })
     }
 
-    /// Waits until every settlement queued so far has been sent.
+    /// Waits for the rest of a fetch that comes in pieces, and then until every settlement queued
+    /// so far has been sent.
     pub(super) async fn flush(&self) {
+        sleep_until(Instant::now() + STRAGGLERS).await;
         let queued = {
             let mut state = self.state.lock();
             state.awaited = state.queued;
@@ -108,6 +122,16 @@ impl Keeper {
         };
         self.settlements_changed.notify_one();
         let _ = self.attempted.subscribe().wait_for(|attempted| *attempted >= queued).await;
+    }
+
+    /// Waits until at most `most` retries and dead letters are still to be stored, and says whether
+    /// there were more.
+    pub(super) async fn catch_up(&self, most: usize) -> bool {
+        let is_behind = *self.unstored.borrow() > most;
+        if is_behind {
+            let _ = self.unstored.subscribe().wait_for(|unstored| *unstored <= most).await;
+        }
+        is_behind
     }
 
     /// Stops settlements from lingering, because the process may be about to exit.
@@ -162,7 +186,9 @@ impl Keeper {
                 return ender.finish().await;
             }
             let len = batch.len() as u64;
+            let stored = batch.iter().filter(|(_, settlement)| stores(settlement)).count();
             ender.end(batch).await;
+            self.unstored.send_modify(|unstored| *unstored -= stored);
             self.attempted.send_modify(|attempted| *attempted += len);
         }
     }

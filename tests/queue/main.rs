@@ -4,3 +4,4 @@
 
 mod format;
 mod outcomes;
+mod suspects;

@@ -122,10 +122,12 @@ pub(super) async fn a_job_that_keeps_killing_its_worker_dies_alone(stage: Stage)
             running = peer.start() => running?,
             () = killed.pass() => continue,
         };
-        eventually("a crash or a dead letter", || killed.is_open() || died.len() > 0).await?;
+        let all_finished = || (0..BYSTANDERS).all(|number| finished.all().contains(&number));
+        let bystander_died = || died.all().iter().any(|job| job.id != killer);
+        let ended = || killed.is_open() || bystander_died() || (died.len() > 0 && all_finished());
+        eventually("a crash, or a dead letter and the end of the other jobs", ended).await?;
+        assert!(!bystander_died(), "another job was taken along: {:?}", died.all());
         if !killed.is_open() {
-            let all = |done: &[usize]| (0..BYSTANDERS).all(|number| done.contains(&number));
-            finished.until("the other jobs to finish", all).await?;
             let letter = &sender.dead(1).await?[0];
             assert_eq!((&letter.id, letter.fate), (&killer, Fate::Crashed));
             return Ok(());
