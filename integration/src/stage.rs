@@ -1,5 +1,7 @@
 //! A broker of one's own behind a proxy, and the outages that it can be put through.
 
+use std::time::Duration;
+
 use crate::{Broker, FaultProxy, Kind, Transport, with_option};
 
 /// An outage, which lasts from [`Stage::inflict`] to [`Stage::heal`].
@@ -68,11 +70,12 @@ impl Stage {
         }
     }
 
-    /// Puts an empty broker in this one's place, without a word to its clients.
+    /// Puts an empty broker in this one's place, further away and without a word to its clients.
     pub async fn replace_silently(&self) {
         self.proxy.black_hole();
         self.broker.restart_without_data().await;
         self.proxy.restore();
+        self.proxy.delay(Duration::from_millis(20));
     }
 
     /// Ends an outage, and returns once the broker answers.

@@ -106,6 +106,23 @@ impl<S: Sink> Gather<S> {
         place
     }
 
+    /// Under steady load, the batch at the front after an outage is always about to run out of
+    /// time, too soon to connect. So the oldest fail unsent, in favour of one that has a chance.
+    #[cold]
+    fn shed_stale(&self, waiting: &mut VecDeque<Batch<S::Item>>) {
+        let (now, timeout) = (Instant::now(), self.wire.timeout);
+        let is_stale = |batch: &Batch<S::Item>| now > batch.opened + timeout / 2;
+        let is_hopeless = |batch: &Batch<S::Item>| now > batch.opened + timeout / 4 * 3;
+        if !waiting.front().is_some_and(is_hopeless) || waiting.back().is_some_and(is_stale) {
+            return;
+        }
+        let text = "not sent, because the broker has been unreachable for most of the deadline";
+        while let Some(Batch { promise, .. }) = waiting.pop_front_if(|batch| is_stale(batch)) {
+            let failed = BatchError::all(promise.len, Error::new(ErrorKind::Unavailable, text));
+            promise.verdict.result.get_or_init(|| Err(failed));
+        }
+    }
+
     async fn send(&self, Batch { items, opened, promise, .. }: Batch<S::Item>) {
         let (positions, items): (Vec<_>, Vec<_>) = items
             .into_iter()
@@ -142,6 +159,9 @@ impl<S: Sink> Flusher<S> {
             }
             {
                 let mut state = gather.state.lock();
+                if gather.wire.is_down() {
+                    gather.shed_stale(&mut state.waiting);
+                }
                 while under_way.len() < gather.in_flight
                     && let Some(batch) = state.waiting.pop_front()
                 {

@@ -231,6 +231,11 @@ impl<S: Sink> Wire<S> {
         }
     }
 
+    /// Whether an outage has begun and no call has succeeded since.
+    pub(super) fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
     /// How much earlier than ours the driver's deadline is, so that its exact answer comes first.
     fn lead(&self) -> Duration {
         (self.timeout / 16).min(Duration::from_millis(100))

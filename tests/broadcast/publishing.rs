@@ -8,11 +8,12 @@ use tidewire::{
     ErrorKind::{self, OutcomeUnknown, Rejected, TooLarge, Unavailable},
     events::{Disconnected, Reconnected},
 };
+use tidewire_core::driver::{Connection, Link};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     rig::{NUMBER, Outcome, Rig},
-    scripted::{Answer, ROUND_TRIP, Scripted},
+    scripted::{Answer, ROUND_TRIP, Scripted, connect_slowly},
 };
 
 fn rig(resends: bool, answers: impl IntoIterator<Item = Answer>) -> (Rig, Scripted) {
@@ -132,4 +133,41 @@ async fn the_futures_do_not_borrow_the_values() -> Outcome {
     all.await?;
     assert_eq!(broker.batches.take(), [vec!["1"], vec!["1", "2"]]);
     Ok(())
+}
+
+/// Makes a call every 50 ms for a minute, and returns when the last one that failed was made.
+async fn last_failure_under_steady_load(succeeds: impl AsyncFn() -> bool) -> Option<Duration> {
+    let call = async |at: Duration| {
+        sleep(at).await;
+        (!succeeds().await).then_some(at)
+    };
+    let calls = (0..1200).map(|number| call(Duration::from_millis(50) * number));
+    join_all(calls).await.into_iter().flatten().max()
+}
+
+#[tokio::test(start_paused = true)]
+async fn steady_publishing_resumes_after_a_long_outage_although_connecting_is_slow() {
+    let end = Instant::now() + Duration::from_secs(25);
+    let (rig, _) = rig(false, [Answer::ConnectSlowly { from: end }]);
+    let publish = async || rig.publisher.publish(&NUMBER, &1).await.is_ok();
+    let last = last_failure_under_steady_load(publish).await;
+    assert!(last.is_some_and(|last| last < Duration::from_secs(28)), "{last:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn steady_callers_of_one_link_connect_after_a_long_outage_although_that_is_slow() {
+    struct Open;
+    impl Connection for Open {
+        fn is_open(&self) -> bool {
+            true
+        }
+    }
+    let (link, end) = (Link::default(), Instant::now() + Duration::from_secs(25));
+    let connect = async || {
+        connect_slowly(end).await;
+        Ok(Open)
+    };
+    let get = async || link.get(Instant::now() + Duration::from_secs(3), connect).await.is_ok();
+    let last = last_failure_under_steady_load(get).await;
+    assert!(last.is_some_and(|last| last < Duration::from_secs(28)), "{last:?}");
 }

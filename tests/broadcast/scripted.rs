@@ -19,6 +19,18 @@ pub(crate) enum Answer {
     Refuse(ErrorKind),
     RefuseEntry(usize, ErrorKind),
     Hang,
+    /// The answer to every call until one has got through [`connect_slowly`].
+    ConnectSlowly {
+        from: Instant,
+    },
+}
+
+/// A handshake that takes a second, and never ends if it begins before `from`.
+pub(crate) async fn connect_slowly(from: Instant) {
+    if Instant::now() < from {
+        std::future::pending::<()>().await;
+    }
+    sleep(Duration::from_secs(1)).await;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,6 +58,12 @@ impl Scripted {
                 BatchError::check([(position, Error::new(kind, "scripted"))])
             }
             Some(Answer::Hang) => std::future::pending().await,
+            Some(answer @ Answer::ConnectSlowly { from }) => {
+                self.answer([answer]);
+                connect_slowly(from).await;
+                self.answer([]);
+                Ok(())
+            }
         }
     }
 }

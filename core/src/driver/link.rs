@@ -50,9 +50,15 @@ impl<C: Connection> Link<C> {
         }
         // Boxed, so that the handshake's large state is not part of every publish.
         let replace = Box::pin(async {
+            let began = Instant::now();
             let _turn = self.connecting.lock().await;
             if let Some(connection) = self.peek() {
                 return Ok(connection);
+            }
+            // Under steady load the next in line is always about to run out of time, and none of
+            // them would ever finish a handshake.
+            if began.elapsed() > deadline.duration_since(began).min(CONNECT_TIMEOUT) / 2 {
+                return Err(timed_out());
             }
             let connection = Arc::new(connect().await?);
             let mut current = self.current.lock();
@@ -78,8 +84,7 @@ impl<C> Link<C> {
     ) -> Result<T, Error> {
         let bounded = timeout_at(deadline.min(Instant::now() + CONNECT_TIMEOUT), connect);
         let finished = self.closed.run_until_cancelled(bounded).await.ok_or_else(Error::closed)?;
-        finished
-            .map_err(|_| Error::new(ErrorKind::Unavailable, "timed out connecting to the broker"))?
+        finished.map_err(|_| timed_out())?
     }
 
     /// Lets go of a connection that failed or went silent, unless it was replaced already.
@@ -102,4 +107,8 @@ impl<C> Link<C> {
     pub fn check_open(&self) -> Result<(), Error> {
         if self.closed.is_cancelled() { Err(Error::closed()) } else { Ok(()) }
     }
+}
+
+fn timed_out() -> Error {
+    Error::new(ErrorKind::Unavailable, "timed out connecting to the broker")
 }

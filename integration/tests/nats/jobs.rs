@@ -83,7 +83,7 @@ async fn thousands_of_waiting_jobs_hold_up_neither_a_fresh_one_nor_a_shorter_del
 async fn a_backlog_of_large_jobs_comes_without_overrunning_the_connection() {
     let corner = Corner::new().await;
     let queue = corner.queue().await;
-    let large = job(&"x".repeat(1_000_000), NOW);
+    let large = job("x".repeat(1_000_000), NOW);
     queue.enqueue(&vec![large; 80], deadline()).await.unwrap();
     let mut worker = Tap::work_greedily(&*queue).await.unwrap();
     let mut done = Vec::new();

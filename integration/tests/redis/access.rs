@@ -119,7 +119,7 @@ async fn the_documented_acl_is_enough_for_jobs_and_less_is_unauthorized() {
     let mut tap = Tap::work(&*queue).await.unwrap();
     let (lease, body) = tap.fetch().await;
     tap.leases().renew(&[lease.id]).await.unwrap();
-    let dead = DeadJob { id: "1".into(), body: body.into(), reason: "failed".into() };
+    let dead = DeadJob { id: "1".into(), body, reason: "failed".into() };
     tap.leases().settle(&[(lease.id, Settlement::Bury(dead))]).await.unwrap();
     assert_eq!(queue.take_dead(&QUEUE, &Selection::All, DeadAction::Requeue).await.unwrap(), 1);
 

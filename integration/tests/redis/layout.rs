@@ -46,7 +46,7 @@ async fn jobs_are_written_in_the_documented_layout() {
         redis.run(&["XPENDING", &redis.key("ready"), "workers", "-", "+", "9"]).await;
     assert!(pending.len() == 1 && pending[0].1.ends_with(":600000"), "{pending:?}");
 
-    let dead = DeadJob { id: "j-1".into(), body: body.into(), reason: "it failed".into() };
+    let dead = DeadJob { id: "j-1".into(), body, reason: "it failed".into() };
     tap.leases().settle(&[(lease.id, Settlement::Bury(dead))]).await.unwrap();
     assert_eq!(entries(&redis, "dead").await, [["id", "j-1", "reason", "it failed", "job", "now"]]);
     let keys: Vec<String> = redis.run(&["KEYS", &format!("{}*", redis.prefix)]).await;
@@ -99,7 +99,7 @@ async fn finished_jobs_free_their_space() {
     const JOBS: usize = 9000;
     let redis = Fixture::shared().await;
     let queue = redis.queue().await;
-    queue.enqueue(&vec![job(&"x".repeat(100), Duration::ZERO); JOBS], deadline()).await.unwrap();
+    queue.enqueue(&vec![job("x".repeat(100), Duration::ZERO); JOBS], deadline()).await.unwrap();
     let mut tap = Tap::work(&*queue).await.unwrap();
     tap.want(JOBS);
     let mut done = Vec::new();

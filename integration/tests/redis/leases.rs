@@ -16,8 +16,7 @@ use tidewire_integration::{
 use crate::fixture::Fixture;
 
 async fn enqueue(queue: &dyn QueueDriver, bodies: impl IntoIterator<Item = impl ToString>) {
-    let jobs: Vec<_> =
-        bodies.into_iter().map(|body| job(&body.to_string(), Duration::ZERO)).collect();
+    let jobs: Vec<_> = bodies.into_iter().map(|body| job(body, Duration::ZERO)).collect();
     queue.enqueue(&jobs, deadline()).await.expect("stored jobs");
 }
 

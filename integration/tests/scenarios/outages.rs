@@ -48,7 +48,7 @@ async fn delivery_resumes_and_every_promise_holds(transport: Transport) {
 on!([redis, nats, rabbitmq, mqtt]: everything_resumes_on_a_broker_that_silently_came_back_empty);
 async fn everything_resumes_on_a_broker_that_silently_came_back_empty(transport: Transport) {
     let stage = Stage::start(transport).await;
-    let plan = Plan { url: stage.url(), queue_url: stage.queue_url(), rate: 20, message_size: 8 };
+    let plan = Plan { url: stage.url(), queue_url: stage.queue_url(), rate: 100, message_size: 8 };
     let mut load = Load::start(&plan).await;
 
     stage.replace_silently().await;

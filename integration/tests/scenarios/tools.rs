@@ -41,6 +41,8 @@ async fn a_signal_stops_each_tool_cleanly(transport: Transport) {
     let url = Site::on(transport).await.prefixed_url();
     let mut tools = vec![("tail", [&*url, "#"]), ("publish", [&url, "notes.added"])];
     if transport.has_queues() {
+        // lapin logs an error when a queue is looked for and has yet to be created.
+        drop(start("jobs", &["work", &url]).await);
         tools.extend([("jobs", ["work", &url]), ("jobs", ["enqueue", &url])]);
     }
     let stop = async |(tool, arguments): (&str, [&str; 2]), signal| {

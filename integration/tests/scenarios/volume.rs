@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use tidewire::driver::Overflow;
-use tidewire::{Bytes, Consumer, ErrorKind, Message, Name, Publisher};
+use tidewire::{Bytes, Consumer, Message, Name, Publisher};
 use tidewire_integration::{Broker, Signal, Transport, unique_prefix, with_option};
 use tokio::sync::mpsc;
 
@@ -98,26 +98,20 @@ async fn a_blocked_consumer_stays_small_and_accounts_for_500_mb(transport: Trans
     let drops = driver.guarantees().overflow == Overflow::Drop;
     let publisher = Publisher::builder(driver).timeout(Duration::from_mins(1)).build();
     let message = Message::new(Name::from_static("flood"), vec![b'x'; SIZE]);
-    let mut refused = 0;
     for _ in 0..TOTAL as usize / BATCH {
-        let failed = publisher.send_all(vec![message.clone(); BATCH]).await.err();
-        for (_, error) in failed.into_iter().flatten() {
-            assert!(!drops && error.kind() == ErrorKind::Full, "{error:?}");
-            refused += 1;
-        }
+        publisher.send_all(vec![message.clone(); BATCH]).await.unwrap();
     }
-    let accepted = TOTAL - refused;
+    // Where the consumer pushes back, the broker holds a backlog and drops what is older.
     if drops {
-        let arrived = |health: &Health| health.in_flight + health.dropped >= accepted;
+        let arrived = |health: &Health| health.in_flight + health.dropped >= TOTAL;
         consumer.ask_until("health", "the whole flood", arrived).await;
     }
-    let ended = |health: &Health| health.handled + health.dropped >= accepted;
+    let ended = |health: &Health| health.handled + health.dropped >= TOTAL;
     let Health { handled, dropped, .. } = consumer.ask_until("release", "the rest", ended).await;
 
     let peak = consumer.peak_resident_bytes() / MB;
-    figures!("{handled} handled, {dropped} dropped, {refused} refused; peak {peak} MB");
+    figures!("{handled} handled, {dropped} dropped; peak {peak} MB");
     assert!(peak < 200);
-    assert_eq!(handled + dropped + refused, TOTAL);
-    assert_eq!((dropped > 0, refused > 0), (drops, !drops));
-    assert_eq!(consumer.stderr().contains("messages dropped"), drops);
+    assert_eq!(handled + dropped, TOTAL);
+    assert!(dropped > 0 && consumer.stderr().contains("messages dropped"));
 }
