@@ -25,4 +25,3 @@ mod wire;
 pub use aws_config::SdkConfig;
 pub use config::Builder;
 pub use publish::{SNS_GUARANTEES, SQS_GUARANTEES};
-pub use queue::QUEUE_GUARANTEES;

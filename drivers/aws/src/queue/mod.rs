@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// What a job queue on SQS promises with default settings.
-pub const QUEUE_GUARANTEES: Guarantees = Guarantees {
+const QUEUE_GUARANTEES: Guarantees = Guarantees {
     resends: true,
     max_message_size: sqs::MAX_SIZE - layout::ATTRIBUTES,
     max_delay: Duration::from_mins(15),
