@@ -213,6 +213,17 @@ async fn a_strangers_message_of_the_servers_full_size_can_still_be_buried() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn a_running_worker_has_every_stream_that_it_could_need() {
+    let corner = Corner::new().await;
+    let queue = corner.queue().await;
+    let _worker = Tap::work_greedily(&*queue).await.unwrap();
+    for stage in ["ready", "delayed", "dead"] {
+        corner.jetstream().await.get_stream(corner.stream(stage)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn replicas_without_a_cluster_are_refused() {
     let broker = Broker::builder(Kind::Nats).shared().await;
     let queue = connect_queue(&format!("{}?replicas=3", broker.url())).await.unwrap();

@@ -45,7 +45,11 @@ impl Working {
             let consumer = Consumer::ensure(&connection, streams, &subject, *lease).await?;
             Puller::new(connection.clone(), consumer, label, stopping.clone()).await
         };
-        let both = try_join(puller(Stage::Ready, "ready"), puller(Stage::Delayed, "delayed"));
+        let both = async {
+            // Not left to the first burial: a cluster that has lost a server may have no place for it.
+            streams.ensure(&connection, &streams.subject(queue, Stage::Dead)).await?;
+            try_join(puller(Stage::Ready, "ready"), puller(Stage::Delayed, "delayed")).await
+        };
         // A denial ends the connection, and is the better explanation of the calls that it cut short.
         let (ready, delayed) =
             both.await.map_err(|error| connection.state.cause().unwrap_or(error))?;
