@@ -42,3 +42,12 @@ fn a_bad_url_names_the_cause_and_shows_no_secret() {
         );
     }
 }
+
+#[test]
+fn a_number_with_a_suffix_is_refused_with_its_unit() -> Result<(), tidewire_core::Error> {
+    let mut url = Url::parse("redis://host?lease=30s&size=4MB&wait=5")?;
+    assert!(url.seconds("lease").is_err_and(|error| error.to_string().contains("of seconds")));
+    assert!(url.bytes("size").is_err_and(|error| error.to_string().contains("of bytes")));
+    assert_eq!(url.seconds("wait")?, Some(std::time::Duration::from_secs(5)));
+    Ok(())
+}

@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
@@ -142,6 +142,26 @@ impl Url {
         };
         let parsed = self.options.remove(position).1.parse();
         parsed.map(Some).map_err(|cause| invalid(format_args!("the option `{name}`: {cause}")))
+    }
+
+    /// Takes an option that is a whole number of seconds.
+    pub fn seconds(&mut self, name: &'static str) -> Result<Option<Duration>, Error> {
+        Ok(self.number(name, "seconds")?.map(Duration::from_secs))
+    }
+
+    /// Takes an option that is a number of bytes.
+    pub fn bytes(&mut self, name: &'static str) -> Result<Option<usize>, Error> {
+        self.number(name, "bytes")
+    }
+
+    fn number<T: FromStr<Err: fmt::Display>>(
+        &mut self,
+        name: &'static str,
+        unit: &str,
+    ) -> Result<Option<T>, Error> {
+        self.option(name).map_err(|_| {
+            invalid(format_args!("the option `{name}` must be a whole number of {unit}, in digits"))
+        })
     }
 
     /// Takes an option that is `true` or `false` in any letter case, or `1` or `0`.

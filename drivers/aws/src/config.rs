@@ -107,9 +107,9 @@ impl Builder {
         access.tls = Tls::from_url(&mut url, true)?.unwrap_or_default();
         settings.prefix = url.option("prefix")?.unwrap_or_default();
         settings.provision = url.flag("provision")?.unwrap_or(false);
-        settings.max_message_size = url.option("max_message_size")?;
-        settings.lease = url.option("lease")?.map_or(settings.lease, Duration::from_secs);
-        settings.wait = url.option("wait")?.map_or(settings.wait, Duration::from_secs);
+        settings.max_message_size = url.bytes("max_message_size")?;
+        settings.lease = url.seconds("lease")?.unwrap_or(settings.lease);
+        settings.wait = url.seconds("wait")?.unwrap_or(settings.wait);
         url.finish()?;
         Ok(builder)
     }

@@ -1,4 +1,4 @@
-use std::{num::NonZero, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tidewire_core::{
     Error, ErrorKind,
@@ -40,15 +40,16 @@ impl Builder {
         let defaults = Self::default();
         url.option::<Prefix>("prefix")?;
         let builder = Self {
-            max_message_size: url
-                .option("max_message_size")?
-                .map_or(defaults.max_message_size, NonZero::get),
-            capacity: url.option("capacity")?.map_or(defaults.capacity, NonZero::get),
-            lease: url
-                .option::<NonZero<u32>>("lease")?
-                .map_or(defaults.lease, |secs| Duration::from_secs(secs.get().into())),
+            max_message_size: url.bytes("max_message_size")?.unwrap_or(defaults.max_message_size),
+            capacity: url.bytes("capacity")?.unwrap_or(defaults.capacity),
+            lease: url.seconds("lease")?.unwrap_or(defaults.lease),
         };
-        url.finish().map(|()| builder)
+        if builder.max_message_size == 0 || builder.capacity == 0 || builder.lease.is_zero() {
+            let text = "invalid URL: `max_message_size`, `capacity` and `lease` must be above zero";
+            return Err(Error::new(ErrorKind::InvalidConfig, text));
+        }
+        let lease = builder.lease;
+        url.finish().map(|()| builder.lease(lease))
     }
 
     /// The largest message or job, in bytes: 4 MiB by default. Set it to your production broker's

@@ -80,7 +80,7 @@ impl Builder {
             qos: url.option("qos")?.unwrap_or_default(),
             client_id_prefix: url.option("client_id_prefix")?.unwrap_or_else(|| "tidewire".into()),
             max_message_size: url
-                .option("max_message_size")?
+                .bytes("max_message_size")?
                 .unwrap_or(Guarantees::BROADCAST.max_message_size),
             tls: Tls::from_url(&mut url, secure)?,
         };

@@ -88,8 +88,8 @@ impl Builder {
             inbox_prefix: url.option("inbox_prefix")?.unwrap_or_else(|| "_INBOX".to_owned()),
             prefix: url.option("prefix")?.unwrap_or_default(),
             confirm: url.flag("confirm")?.unwrap_or(true),
-            max_message_size: url.option("max_message_size")?,
-            lease: url.option("lease")?.map(Duration::from_secs),
+            max_message_size: url.bytes("max_message_size")?,
+            lease: url.seconds("lease")?,
             replicas: url.option("replicas")?.unwrap_or(1),
         };
         url.finish()?;

@@ -52,9 +52,9 @@ impl Builder {
             credentials: url.credentials().cloned().unwrap_or_else(guest),
             prefix: url.option("prefix")?.unwrap_or_default(),
             exchange: url.option("exchange")?.unwrap_or(Name::from_static("tidewire")),
-            max_message_size: url.option("max_message_size")?,
-            backlog: url.option("backlog")?.unwrap_or(128 << 20),
-            lease: Duration::from_secs(url.option("lease")?.unwrap_or(30)),
+            max_message_size: url.bytes("max_message_size")?,
+            backlog: url.bytes("backlog")?.unwrap_or(128 << 20),
+            lease: url.seconds("lease")?.unwrap_or(Duration::from_secs(30)),
             prefetch: url.option("prefetch")?,
             tls: Tls::from_url(&mut url, secure)?,
         };

@@ -55,8 +55,8 @@ impl Builder {
                 .map_err(|_| invalid("invalid URL: the path must be a database number"))?,
             credentials: url.credentials().cloned(),
             prefix: url.option("prefix")?.unwrap_or_default(),
-            max_message_size: url.option("max_message_size")?.unwrap_or(4 << 20),
-            lease: Duration::from_secs(url.option("lease")?.unwrap_or(30)),
+            max_message_size: url.bytes("max_message_size")?.unwrap_or(4 << 20),
+            lease: url.seconds("lease")?.unwrap_or(Duration::from_secs(30)),
             tls: Tls::from_url(&mut url, secure)?,
         };
         url.finish()?;
