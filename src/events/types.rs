@@ -1,12 +1,7 @@
-//! The events of consumers, publishers, workers and dispatchers. None holds a payload or metadata,
+//! The events of broadcast and of every transport. None holds a payload or metadata,
 //! but a [`Failure`] keeps the application's cause, which can quote them.
 
-use std::time::Duration;
-
-use tidewire_core::{Error, Name, consumer::Failure, name::QueueName};
-
-use super::Event;
-use crate::queue::{Fate, JobId};
+use tidewire_core::{Error, Name, consumer::Failure};
 
 /// Declares a public event type with its topic.
 macro_rules! event {
@@ -19,11 +14,12 @@ macro_rules! event {
             $($(#[$field_doc])* pub $field: $type,)*
         }
 
-        impl Event for $name {
+        impl $crate::events::Event for $name {
             const TOPIC: &'static str = $topic;
         }
     };
 }
+pub(crate) use event;
 
 event! {
     /// One listener failed, could not decode, or panicked. A delivery emits one for each, in order.
@@ -119,41 +115,5 @@ event! {
         count: usize,
         /// The first of their errors.
         error: Error,
-    }
-}
-
-event! {
-    /// An attempt failed, and the job will run again.
-    JobRetried = "queue.job.retried" {
-        /// The job's id.
-        id: JobId,
-        /// The job's name.
-        name: Name,
-        /// Its queue.
-        queue: QueueName,
-        /// The attempt that failed, from 1.
-        attempt: u32,
-        /// The wait before the next.
-        delay: Duration,
-        /// The cause. Treat it as sensitive.
-        error: Failure,
-    }
-}
-
-event! {
-    /// A job is going to the dead letters.
-    JobDied = "queue.job.died" {
-        /// The id of its dead letter.
-        id: JobId,
-        /// The job's name, unless what was stored is no job.
-        name: Option<Name>,
-        /// Its queue.
-        queue: QueueName,
-        /// How many attempts it had.
-        attempts: u32,
-        /// Why it gets no more.
-        fate: Fate,
-        /// The last cause. Treat it as sensitive.
-        error: Failure,
     }
 }

@@ -21,15 +21,12 @@ use tidewire_core::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
-    Fate, JobId,
+    Fate, JobDied, JobId, JobRetried,
     job::Policy,
     reason::Reason,
     worker::{Entry, Handlers},
 };
-use crate::{
-    engine::{Backoff, Delivery, Handler, Monitor, Outcome, Screened, panic},
-    events::{JobDied, JobRetried},
-};
+use crate::engine::{Backoff, Delivery, Handler, Monitor, Outcome, Screened, panic};
 
 const SUSPECT: u32 = 3;
 const GUILTY: u32 = 8;

@@ -22,6 +22,7 @@
 mod attempt;
 mod dead_letters;
 mod dispatcher;
+mod events;
 mod job;
 mod reason;
 mod worker;
@@ -32,6 +33,7 @@ pub use self::{
     attempt::{JobContext, TimedOut},
     dead_letters::{DeadLetter, DeadLetters},
     dispatcher::{DispatchError, Dispatcher, DispatcherBuilder},
+    events::{JobDied, JobRetried},
     job::{Job, JobId},
     reason::Fate,
     worker::{Worker, WorkerBuilder},

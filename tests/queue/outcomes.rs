@@ -4,8 +4,7 @@ use std::{future::pending, time::Duration};
 
 use tidewire::{
     ErrorKind, Events,
-    events::JobRetried,
-    queue::{DeadLetters, Dispatcher, Fate, Job, TimedOut, Worker},
+    queue::{DeadLetters, Dispatcher, Fate, Job, JobRetried, TimedOut, Worker},
 };
 use tokio::{
     sync::mpsc::unbounded_channel,

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use tidewire::{
     Failure, Running,
-    events::JobDied,
-    queue::{DeadLetters, Fate, Job, JobId},
+    queue::{DeadLetters, Fate, Job, JobDied, JobId},
 };
 
 use super::{

@@ -4,8 +4,7 @@ use std::{future::pending, time::Duration};
 
 use tidewire::{
     Failure,
-    events::JobDied,
-    queue::{Fate, Job},
+    queue::{Fate, Job, JobDied},
 };
 use tokio::time::sleep;
 

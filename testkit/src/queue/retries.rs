@@ -2,7 +2,10 @@
 
 use std::{future::pending, time::Duration};
 
-use tidewire::{Failure, events::JobRetried, queue::Job};
+use tidewire::{
+    Failure,
+    queue::{Job, JobRetried},
+};
 
 use super::{
     Stage,
