@@ -34,7 +34,7 @@ struct Broker {
 
 impl Broker {
     fn inbox(&self) -> Arc<dyn Inbox> {
-        self.inbox.lock().clone().unwrap()
+        self.inbox.lock().clone().expect("the worker has subscribed")
     }
 
     fn lease_a_suspect(&self) -> LeaseId {

@@ -19,7 +19,10 @@ use tidewire_core::{
     Error,
     driver::{CONNECT_TIMEOUT, Credentials, Server},
 };
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
 use crate::error;
 
@@ -138,7 +141,13 @@ impl Session {
     /// Ends the connection, after giving the broker a moment to act on all that it was sent.
     pub(crate) async fn close(&self) {
         if !self.is_blocked() {
-            let goodbye = self.connection.close(REPLY_SUCCESS, "closed".into());
+            let goodbye = async {
+                let _ = self.connection.close(REPLY_SUCCESS, "closed".into()).await;
+                // lapin notes the answer a moment later, and logs a cut before that as an error.
+                while self.connection.status().closing() {
+                    sleep(Duration::from_millis(1)).await;
+                }
+            };
             let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
         }
         self.socket.cut();
