@@ -23,6 +23,8 @@ pub(super) struct Router(pub(super) Arc<Routes>);
 pub(super) struct Recent {
     version: Version,
     snapshots: HashMap<Name, Snapshot>,
+    /// Names tend to come in runs, which then need no hashing.
+    last: Option<(Name, Snapshot)>,
 }
 
 impl Recent {
@@ -34,9 +36,16 @@ impl Recent {
         let version = routes.version();
         if version != self.version || self.snapshots.len() > Self::MOST {
             self.snapshots.clear();
-            self.version = version;
+            (self.version, self.last) = (version, None);
         }
-        self.snapshots.entry(name.clone()).or_insert_with(|| routes.snapshot(name))
+        if self.last.as_ref().is_some_and(|(last, _)| last != name) {
+            self.last = None;
+        }
+        let (_, snapshot) = self.last.get_or_insert_with(|| {
+            let known = self.snapshots.entry(name.clone());
+            (name.clone(), known.or_insert_with(|| routes.snapshot(name)).clone())
+        });
+        snapshot
     }
 }
 

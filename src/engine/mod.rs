@@ -24,6 +24,7 @@ mod schedule;
 mod sender;
 mod supervisor;
 mod telemetry;
+mod waiting;
 
 pub(crate) use self::{
     backoff::Backoff,
@@ -33,6 +34,7 @@ pub(crate) use self::{
     sender::{SendSettings, Sender, Sink},
     supervisor::Source,
     telemetry::{Observation, Telemetry, Traffic},
+    waiting::within,
 };
 pub use self::{
     monitor::{Health, HealthProbe},

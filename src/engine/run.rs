@@ -1,6 +1,7 @@
 //! One run of a consumer or worker: its state, and the runner tasks that execute deliveries.
 
 use std::{
+    pin::pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -11,13 +12,13 @@ use std::{
 use tidewire_core::{Error, driver::Settlement};
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::Instrument;
 
 use super::{
     Delivery, Handler, Monitor, Outcome, Running, Source, Telemetry,
     backlog::{Backlog, Done, Next, Tally},
     schedule::Lane,
     supervisor::Supervisor,
+    waiting::Turn,
 };
 use crate::events::Events;
 
@@ -182,6 +183,7 @@ impl<H: Handler> Run<H> {
 
     async fn runner(self: Arc<Self>) {
         let (mut local, mut lane, mut done) = (H::Local::default(), Lane::default(), Done::Nothing);
+        let mut turn = Turn::begin();
         loop {
             let delivery = match self.backlog.next(done, &mut lane) {
                 Next::Run(delivery) => delivery,
@@ -189,19 +191,23 @@ impl<H: Handler> Run<H> {
                     // Otherwise its cache would keep a removed listener's captures alive.
                     (local, done) = (H::Local::default(), Done::Nothing);
                     self.backlog.sleep().await;
+                    turn = Turn::begin();
                     continue;
                 }
                 Next::Finish => return,
             };
-            // Handlers that never wait would otherwise keep the thread, and could not be aborted.
-            tokio::task::consume_budget().await;
+            if turn.is_over() {
+                tokio::task::yield_now().await;
+                turn = Turn::begin();
+            }
             if let Some(hold) = delivery.hold.as_ref().filter(|hold| hold.first) {
                 hold.keeper.flush().await;
             }
             let observation =
                 self.telemetry.processing(&delivery.message, delivery.span.as_deref());
-            let handling = self.handler.handle(&mut local, &delivery, &self.monitor);
-            let outcome = handling.instrument(observation.span.clone()).await;
+            let outcome = observation
+                .during(pin!(self.handler.handle(&mut local, &delivery, &self.monitor)))
+                .await;
             let failed = matches!(outcome, Outcome::Failed(_)).then_some((1, "handler_failed"));
             self.telemetry.finish(&observation, 1, failed);
             done = match outcome {

@@ -1,6 +1,7 @@
 //! The sending half of a publisher or dispatcher.
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,7 +15,6 @@ use tidewire_core::{
     driver::{Guarantees, Sending},
 };
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use super::{
     Observation, Telemetry,
@@ -124,7 +124,7 @@ impl<S: Sink> Sender<S> {
         observation: Observation,
         item: Result<S::Item, Error>,
     ) -> Result<(), Error> {
-        let result = self.send_one(item).instrument(observation.span.clone()).await;
+        let result = observation.during(pin!(self.send_one(item))).await;
         self.telemetry.finish(
             &observation,
             1,
@@ -165,7 +165,7 @@ impl<S: Sink> Sender<S> {
         items: Vec<Result<S::Item, Error>>,
     ) -> Result<(), BatchError> {
         let count = items.len();
-        let result = self.send_parts(items).instrument(observation.span.clone()).await;
+        let result = observation.during(pin!(self.send_parts(items))).await;
         let failed = result
             .as_ref()
             .err()

@@ -7,7 +7,7 @@
 //! worker only while no other suspect is; any other goes back for a moment with its count
 //! unchanged. From then on only the guilty one's count grows, until it reaches [`GUILTY`].
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use tidewire_core::{
     Bytes, Error, ErrorKind, Message, Name,
@@ -26,7 +26,7 @@ use super::{
     reason::Reason,
     worker::{Entry, Handlers},
 };
-use crate::engine::{Backoff, Delivery, Handler, Monitor, Outcome, Screened, panic};
+use crate::engine::{Backoff, Delivery, Handler, Monitor, Outcome, Screened, panic, within};
 
 const SUSPECT: u32 = 3;
 const GUILTY: u32 = 8;
@@ -100,9 +100,9 @@ impl Attempter {
         let run = async {
             let handling = (entry.start)(job, &context)
                 .map_err(|error| (error.into(), Some(Fate::Undecodable)))?;
-            let result = tokio::time::timeout(timeout, handling)
+            let result = within(timeout, pin!(handling))
                 .await
-                .unwrap_or_else(|_| Err(TimedOut(timeout).into()));
+                .unwrap_or_else(|| Err(TimedOut(timeout).into()));
             result.map_err(|failure| {
                 (failure.clone(), failure.is_permanent().then_some(Fate::Permanent))
             })

@@ -16,8 +16,8 @@ use tidewire_core::{BoxError, Error, ErrorKind};
 use super::{
     FailureStage, ReceiveError, RejectionReason,
     outcome::{causes, timed_out},
-    waiting::within,
 };
+use crate::engine::within;
 
 /// A declared length is only a claim, so no more than this is allocated on its word.
 const TRUSTED_LENGTH: u64 = 256 << 10;

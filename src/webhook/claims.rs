@@ -1,7 +1,8 @@
 //! Taking turns among concurrent copies of a delivery.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 

@@ -49,7 +49,7 @@ mod outcome;
 mod pipeline;
 mod receipts;
 mod receiver;
-mod waiting;
+mod response;
 
 pub use builder::ReceiverBuilder;
 pub use diagnostics::{
@@ -60,8 +60,8 @@ pub use http::StatusCode;
 pub use namespace::Namespace;
 pub use outcome::{Class, ReceiveError};
 pub use receiver::Receiver;
+pub use response::ResponseFuture;
 pub use tidewire_core::receiver::{
     Delivery, Envelope, Event, Incoming, Opened, ReceiptStore, Reply, Skip, Source, SourceError,
     Token, json,
 };
-pub use waiting::ResponseFuture;

@@ -22,9 +22,8 @@ use super::{
     diagnostics::Diagnostics,
     outcome::{Acknowledged, Outcome, causes, timed_out},
     receipts::Receipts,
-    waiting::within,
 };
-use crate::engine::panic;
+use crate::engine::{panic, within};
 
 /// A [`Source`] with its steps joined, so that a receiver need not carry its type.
 pub(super) trait Verifier: Send + Sync {

@@ -13,9 +13,8 @@ use super::{
     claims::{Claim, Claims},
     diagnostics::Diagnostics,
     outcome::timed_out,
-    waiting::within,
 };
-use crate::engine::panic;
+use crate::engine::{panic, within};
 
 pub(super) struct Receipts {
     pub(super) store: Arc<dyn ReceiptStore>,

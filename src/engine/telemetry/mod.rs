@@ -4,6 +4,8 @@
 #[cfg(feature = "opentelemetry")]
 mod otel;
 
+use std::{future::poll_fn, pin::Pin};
+
 use tidewire_core::{Message, Name};
 use tracing::{Span, field::Empty, info_span};
 
@@ -31,7 +33,7 @@ pub(crate) struct Telemetry {
 
 /// One send or delivery that is being observed.
 pub(crate) struct Observation {
-    pub(super) span: Span,
+    span: Span,
     #[cfg(feature = "opentelemetry")]
     timing: otel::Timing,
 }
@@ -133,6 +135,18 @@ impl Telemetry {
 }
 
 impl Observation {
+    /// Runs `work` in the span. Unlike `instrument`, this neither moves it nor clones the span.
+    #[inline]
+    pub(super) fn during<F: Future>(
+        &self,
+        mut work: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        poll_fn(move |context| {
+            let _entered = (!self.span.is_disabled()).then(|| self.span.enter());
+            work.as_mut().poll(context)
+        })
+    }
+
     /// Adds this send's trace context to `message`, if it fits within `max_size` and the message
     /// has none of its own.
     #[inline]

@@ -1,12 +1,10 @@
-//! Deadlines and background work that cost nothing until something really has to wait.
+//! The future of a response, which outlives a provider that hangs up.
 
 use std::{
     convert::Infallible,
     fmt,
-    future::poll_fn,
     pin::Pin,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,14 +12,6 @@ use futures_util::future::BoxFuture;
 use http::Response;
 use http_body_util::Full;
 use tokio::runtime::Handle;
-
-/// The output of `work`, or `None` once it has waited for `limit`. Work that is ready sets no timer.
-pub(super) async fn within<F: Future>(limit: Duration, mut work: Pin<&mut F>) -> Option<F::Output> {
-    match poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => tokio::time::timeout(limit, work).await.ok(),
-    }
-}
 
 /// A [`Receiver`](super::Receiver)'s answer to one request.
 ///
