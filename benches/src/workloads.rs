@@ -72,7 +72,7 @@ fn unconnected(size: usize) -> Load {
 
 /// Every request is signed beforehand, which limits their number.
 fn requests(size: usize, receipts: &str, publishers: usize) -> Load {
-    let limit = ((256 << 20) / size as u64).min(60_000);
+    let limit = ((256 << 20) / size as u64).min(120_000);
     Load { url: receipts.into(), publishers, limit, ..unconnected(size) }
 }
 

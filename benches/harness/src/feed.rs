@@ -89,8 +89,9 @@ impl Feed {
         let first = CLAIMED.0.fetch_update(Relaxed, Relaxed, next).ok()?;
         self.claimed = first..last(first);
         if arrivals::total() / self.copies + self.window < self.claimed.end {
-            // Waiting for a quarter of the window makes wake-ups rare.
-            arrivals::reach((self.claimed.end - self.window * 3 / 4) * self.copies).await;
+            // Waiting for a round number makes wake-ups rare, and the same for all tasks.
+            let due = (self.claimed.end - self.window).next_multiple_of(self.window.div_ceil(4));
+            arrivals::reach(due * self.copies).await;
         }
         Some(())
     }

@@ -15,6 +15,7 @@ use crate::Broker;
 
 pub(crate) const QUEUE: &str = "peer-jobs";
 
+/// Empties it. That is done after a trial too, or what a peer leaves would burden the next one.
 pub(crate) async fn renew(broker: Broker, url: &str) -> Result<()> {
     match broker {
         Broker::Redis => {

@@ -92,7 +92,7 @@ pub async fn broadcast(broker: Broker, load: &Load) -> Result<Measured> {
 pub async fn jobs(broker: Broker, load: &Load) -> Result<Measured> {
     let url = load.url.as_str();
     queues::renew(broker, url).await?;
-    match broker {
+    let measured = match broker {
         Broker::Redis => {
             let broker = RedisBroker::standalone(url).pool(1);
             trial!(load, broker, on_stream.pipeline(), Publish, QUEUE)
@@ -105,5 +105,7 @@ pub async fn jobs(broker: Broker, load: &Load) -> Result<Measured> {
             trial!(load, LapinBroker::new(url), on_quorum, policy, QUEUE)
         }
         Broker::Memory | Broker::Mqtt => bail!("{broker:?} has no durable queue"),
-    }
+    };
+    queues::renew(broker, url).await?;
+    measured
 }

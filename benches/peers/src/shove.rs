@@ -69,7 +69,7 @@ macro_rules! trial {
 pub async fn jobs(broker: Broker, load: &Load) -> Result<Measured> {
     let url = load.url.clone();
     queues::renew(broker, &url).await?;
-    match broker {
+    let measured = match broker {
         Broker::Redis => {
             trial!(load, Redis, RedisConfig::new(RedisMode::Standalone { url }), declare: true)
         }
@@ -77,5 +77,7 @@ pub async fn jobs(broker: Broker, load: &Load) -> Result<Measured> {
         // It would declare a classic queue in place of the quorum queue.
         Broker::RabbitMq => trial!(load, RabbitMq, RabbitMqConfig::new(&url), declare: false),
         Broker::Memory | Broker::Mqtt => bail!("{broker:?} has no durable queue"),
-    }
+    };
+    queues::renew(broker, &load.url).await?;
+    measured
 }
