@@ -85,7 +85,7 @@ impl Publisher {
     ///
     /// The error lists the positions that failed; all others were accepted. A message that is
     /// refused for its own sake, such as its size, stops no other. The deadline applies to each part
-    /// of about a thousand messages, and once a part runs out of time the rest fail unsent.
+    /// of about a thousand messages or 256 KiB, and once a part runs out of time the rest fail unsent.
     pub fn send_all(
         &self,
         messages: impl IntoIterator<Item = Message>,

@@ -3,13 +3,14 @@
 
 use std::{
     collections::VecDeque,
+    pin::pin,
     sync::{Arc, OnceLock},
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::select, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tidewire_core::{BatchError, Error, ErrorKind};
-use tokio::{sync::Notify, time::Instant};
+use tokio::{sync::Notify, task::yield_now, time::Instant};
 
 use super::sender::{Sink, Wire};
 
@@ -18,13 +19,22 @@ pub(super) struct Gather<S: Sink> {
     in_flight: usize,
     state: Mutex<State<S::Item>>,
     opened: Notify,
+    gathered: Notify,
 }
 
 struct State<T> {
     waiting: VecDeque<Batch<T>>,
     flushing: bool,
-    /// The length of the last batch, as a forecast of the next.
+    /// How long the next batch is expected to become.
     crowd: usize,
+}
+
+impl<T> State<T> {
+    /// Whether the next batch is still open, and smaller than it is likely to become.
+    fn expects_company(&self) -> bool {
+        let gathered = self.waiting.front().map_or(0, |batch| batch.items.len());
+        self.waiting.len() <= 1 && self.crowd > gathered.max(1)
+    }
 }
 
 struct Batch<T> {
@@ -68,7 +78,7 @@ pub(super) struct Place<'a, S: Sink> {
 impl<S: Sink> Gather<S> {
     pub(super) fn new(wire: Arc<Wire<S>>, in_flight: usize) -> Arc<Self> {
         let state = Mutex::new(State { waiting: VecDeque::new(), flushing: false, crowd: 1 });
-        Arc::new(Self { wire, in_flight, state, opened: Notify::new() })
+        Arc::new(Self { wire, in_flight, state, opened: Notify::new(), gathered: Notify::new() })
     }
 
     pub(super) fn join(self: &Arc<Self>, item: S::Item) -> Place<'_, S> {
@@ -95,6 +105,7 @@ impl<S: Sink> Gather<S> {
         batch.bytes += S::size(&item);
         batch.items.push(Some(item));
         batch.promise.len += 1;
+        let is_gathered = batch.items.len() == state.crowd && !is_new;
         state.waiting.push_back(batch);
         let was_flushing = std::mem::replace(&mut state.flushing, true);
         drop(state);
@@ -102,8 +113,19 @@ impl<S: Sink> Gather<S> {
             tokio::spawn(Flusher { gather: self.clone(), finished: false }.run());
         } else if is_new && self.in_flight > 1 {
             self.opened.notify_one();
+        } else if is_gathered {
+            self.gathered.notify_waiters();
         }
         place
+    }
+
+    /// Expects each present caller again. Where several batches may be under way, each gets a share
+    /// of them, so that the broker works on one while the callers of another prepare theirs.
+    fn forecast(&self, under_way: usize) {
+        const WORTH_A_WRITE: usize = 16;
+        let mut state = self.state.lock();
+        let callers = under_way + state.waiting.front().map_or(0, |batch| batch.items.len());
+        state.crowd = (callers / self.in_flight).max(callers.min(WORTH_A_WRITE));
     }
 
     /// Under steady load, the batch at the front after an outage is always about to run out of
@@ -123,7 +145,8 @@ impl<S: Sink> Gather<S> {
         }
     }
 
-    async fn send(&self, Batch { items, opened, promise, .. }: Batch<S::Item>) {
+    /// Returns the kept promise, which wakes the callers when it is dropped.
+    async fn send(&self, Batch { items, opened, promise, .. }: Batch<S::Item>) -> Promise {
         let (positions, items): (Vec<_>, Vec<_>) = items
             .into_iter()
             .enumerate()
@@ -138,6 +161,7 @@ impl<S: Sink> Gather<S> {
             );
         }
         promise.verdict.result.get_or_init(|| result);
+        promise
     }
 }
 
@@ -151,11 +175,14 @@ impl<S: Sink> Flusher<S> {
     async fn run(mut self) {
         let gather = &*self.gather;
         let mut under_way = FuturesUnordered::new();
+        let mut entries_under_way = 0;
         loop {
             // The callers of the last batch have just been woken. Letting them run first makes one
-            // batch of them again, instead of a batch of one and then the rest.
-            if gather.state.lock().crowd > 1 {
-                tokio::task::yield_now().await;
+            // batch of them again, instead of a batch of one and then the rest. The last of them
+            // ends the wait, so that it does not include whatever else is ready to run.
+            let gathered = gather.gathered.notified();
+            if gather.state.lock().expects_company() {
+                select(pin!(gathered), pin!(yield_now())).await;
             }
             {
                 let mut state = gather.state.lock();
@@ -165,7 +192,7 @@ impl<S: Sink> Flusher<S> {
                 while under_way.len() < gather.in_flight
                     && let Some(batch) = state.waiting.pop_front()
                 {
-                    state.crowd = batch.items.len();
+                    entries_under_way += batch.items.len();
                     under_way.push(gather.send(batch));
                 }
                 if under_way.is_empty() {
@@ -177,7 +204,10 @@ impl<S: Sink> Flusher<S> {
             let has_capacity = under_way.len() < gather.in_flight;
             tokio::select! {
                 biased;
-                _ = under_way.next() => {}
+                Some(answered) = under_way.next() => {
+                    gather.forecast(entries_under_way);
+                    entries_under_way -= answered.len;
+                }
                 () = gather.opened.notified(), if has_capacity => {}
             }
         }

@@ -110,5 +110,5 @@ pub enum Sending {
 impl Sending {
     /// What suits a broker behind one pipelined connection.
     pub const GATHERED: Self =
-        Self::Gathered { max_entries: 1024, max_bytes: 1 << 20, in_flight: 1 };
+        Self::Gathered { max_entries: 1024, max_bytes: 256 << 10, in_flight: 1 };
 }

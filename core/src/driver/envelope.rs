@@ -151,7 +151,8 @@ pub fn open(body: &Bytes, name: Option<&Name>) -> Result<Opened, Error> {
     if !has_marker(body) {
         return Ok(Opened::Plain);
     }
-    let Ok(members) = serde_json::from_slice::<Members<'_>>(body) else { return Ok(Opened::Plain) };
+    let members = str::from_utf8(body).ok().map(serde_json::from_str::<Members<'_>>);
+    let Some(Ok(members)) = members else { return Ok(Opened::Plain) };
     members
         .open(body, name)
         .map_err(|cause| Error::caused(ErrorKind::Malformed, "malformed envelope", cause))

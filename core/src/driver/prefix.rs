@@ -23,7 +23,8 @@ impl Prefix {
 
     /// A dotted name from the wire without the prefix, or `None` if it is another application's.
     pub fn strip<'a>(&self, wire: &'a str) -> Option<&'a str> {
-        wire.strip_prefix(&self.0)
+        // Comparing with an unallocated string is surprisingly slow on some processors.
+        if self.0.is_empty() { Some(wire) } else { wire.strip_prefix(&self.0) }
     }
 }
 

@@ -22,7 +22,9 @@ pub fn is_object(body: &[u8]) -> bool {
 
 /// Decodes the value at `path`, in one pass that also checks the syntax of the whole body.
 pub fn decode<T: DeserializeOwned>(body: &[u8], path: &[&str]) -> serde_json::Result<T> {
-    let mut deserializer = serde_json::Deserializer::from_slice(document(body));
+    // Checking the text once is quicker than letting the parser check each string.
+    let text = str::from_utf8(document(body)).map_err(de::Error::custom)?;
+    let mut deserializer = serde_json::Deserializer::from_str(text);
     let value = At { path, value: PhantomData }.deserialize(&mut deserializer)?;
     deserializer.end().map(|()| value)
 }

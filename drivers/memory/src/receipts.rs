@@ -1,12 +1,13 @@
 //! Webhook receipts in a bounded map.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fmt, mem,
     sync::Arc,
     time::Duration,
 };
 
+use foldhash::HashMap;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tidewire_core::{Error, ErrorKind, async_trait, receiver::ReceiptStore};
 use tokio::time::Instant;

@@ -60,8 +60,8 @@ pub(crate) struct Routes {
     plans: HashMap<SubscriptionId, Plan>,
     /// How many patterns need each route.
     users: HashMap<Route, usize>,
-    /// The last name that was kept, with its route. Messages tend to come in runs of one name.
-    recent: Option<(Name, Route)>,
+    /// The last channel that was kept, with its name and route. Messages tend to come in runs.
+    recent: Option<(Vec<u8>, Name, Route)>,
 }
 
 impl Routes {
@@ -100,18 +100,19 @@ impl Routes {
 
     /// The name of what arrived on `channel` by `route`, if this is the copy to keep.
     pub(crate) fn keep(&mut self, route: &[u8], channel: &[u8]) -> Option<Name> {
-        if let Some((name, kept)) = &self.recent
-            && channel.strip_prefix(self.prefix.as_str().as_bytes())
-                == Some(name.as_str().as_bytes())
+        if let Some((known, name, kept)) = &self.recent
+            && channel == known
         {
             return (kept.as_bytes() == route).then(|| name.clone());
         }
         let name = wire::name(&self.prefix, channel)?;
         let (owner, _) = self.subscriptions.owner(&name)?;
         let kept = self.plans.get(&owner)?.route_of(&name);
-        let mut recent = self.recent.take().map(|(_, route)| route).unwrap_or_default();
+        let buffers = self.recent.take().map(|(known, _, route)| (known, route));
+        let (mut known, mut recent) = buffers.unwrap_or_default();
+        channel.clone_into(&mut known);
         recent.clone_from(kept);
-        self.recent = Some((name.clone(), recent));
+        self.recent = Some((known, name.clone(), recent));
         (kept.as_bytes() == route).then_some(name)
     }
 }

@@ -20,7 +20,8 @@ use tidewire_core::{
     BatchError, Error, ErrorKind, async_trait,
     consumer::Inbox,
     driver::{
-        DeadAction, DeadJob, Guarantees, NewJob, Prefix, QueueDriver, Selection, Subscription,
+        DeadAction, DeadJob, Guarantees, NewJob, Prefix, QueueDriver, Selection, Sending,
+        Subscription,
     },
     name::QueueName,
 };
@@ -73,6 +74,10 @@ impl QueueDriver for JetStream {
 
     fn guarantees(&self) -> Guarantees {
         Guarantees { max_message_size: self.max_message_size, ..Guarantees::QUEUE }
+    }
+
+    fn sending(&self) -> Sending {
+        Sending::Gathered { max_entries: 1024, max_bytes: 256 << 10, in_flight: 4 }
     }
 
     async fn enqueue(&self, batch: &[NewJob], deadline: Instant) -> Result<(), BatchError> {

@@ -110,7 +110,8 @@ fn describe_successor(call: &mut ScriptInvocation<'_>, settlement: &Settlement) 
 #[async_trait]
 impl Leases for Holder {
     fn terms(&self) -> LeaseTerms {
-        LeaseTerms::new(self.lease)
+        // Each call costs the server as much as ten jobs do, and no delivery waits for it.
+        LeaseTerms { batch: 256, linger: Duration::from_millis(1), ..LeaseTerms::new(self.lease) }
     }
 
     async fn settle(&self, batch: &[(LeaseId, Settlement)]) -> Result<(), BatchError> {
