@@ -1,7 +1,7 @@
 //! Confirmed publishing, for broadcasts and jobs alike.
 //!
-//! A batch has a channel to itself while it is under way. So a refusal, which closes the channel,
-//! touches no other batch, and a batch that is given up takes its pending confirms with it.
+//! Order holds only within a channel, and a refusal closes the channel for all that are on it. So
+//! each batch says which [`Lane`] it needs.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +18,7 @@ use lapin::{BasicProperties, Channel, Confirmation, options::BasicPublishOptions
 use parking_lot::Mutex;
 use tidewire_core::{
     BatchError, Error, ErrorKind,
-    driver::{CONNECT_TIMEOUT, Connection, Link},
+    driver::{CONNECT_TIMEOUT, Connection, Link, Sending},
 };
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -29,11 +29,25 @@ use crate::{
     topology::{self, Declaration},
 };
 
+/// Several batches at once, so that the broker has work while confirms are on their way.
+pub(crate) const SENDING: Sending =
+    Sending::Gathered { max_entries: 512, max_bytes: 256 << 10, in_flight: 4 };
+
 /// Enough for the batches that are usually under way at once.
 const IDLE_CHANNELS: usize = 16;
 
+/// The channel that a batch goes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// The common one, behind the batches that were begun earlier.
+    InOrder,
+    /// One that it has to itself, so that every refusal and returned message is its own.
+    Alone,
+}
+
 /// A message on its way to the broker.
 pub(crate) trait Outgoing: Sync {
+    const LANE: Lane;
     /// Whether it is an error if no queue takes it.
     const MANDATORY: bool;
 
@@ -56,6 +70,7 @@ pub(crate) struct Sender {
 #[derive(Debug)]
 struct Line {
     session: Session,
+    common: tokio::sync::Mutex<Option<Channel>>,
     idle: Mutex<Vec<Channel>>,
     declared: Mutex<HashSet<Declaration>>,
     declaring: tokio::sync::Mutex<()>,
@@ -119,9 +134,10 @@ impl Sender {
         batch: &[T],
         deadline: Instant,
     ) -> Result<(), BatchError> {
-        let attempted = self.attempt(batch, deadline).await;
+        let attempted = self.attempt(batch, T::LANE, deadline).await;
         let mut failures = attempted.map_err(|error| BatchError::all(batch.len(), error))?;
-        if batch.len() > 1 && failures.iter().any(|(_, error)| !error.is_retryable()) {
+        let had_company = batch.len() > 1 || T::LANE == Lane::InOrder;
+        if had_company && failures.iter().any(|(_, error)| !error.is_retryable()) {
             self.find_culprits(batch, &mut failures, deadline).await;
         }
         BatchError::check(failures)
@@ -141,7 +157,7 @@ impl Sender {
             let route = batch[position].route();
             let failure = match denied.get(&route) {
                 Some(denial) => Some(denial.clone()),
-                None => match self.attempt(alone, deadline).await {
+                None => match self.attempt(alone, Lane::Alone, deadline).await {
                     Ok(mut failed) => failed.pop().map(|(_, error)| error),
                     Err(error) => Some(unconfirmed(error)),
                 },
@@ -159,17 +175,21 @@ impl Sender {
     async fn attempt<T: Outgoing>(
         &self,
         batch: &[T],
+        lane: Lane,
         deadline: Instant,
     ) -> Result<Vec<(usize, Error)>, Error> {
         if Instant::now() >= deadline {
             return Err(Error::new(ErrorKind::Timeout, "the deadline passed before sending"));
         }
         let line = self.line(deadline).await?;
-        let channel = self.within(&line, deadline, line.channel()).await?;
+        let channel = match lane {
+            Lane::InOrder => self.within(&line, deadline, line.common()).await?,
+            Lane::Alone => self.within(&line, deadline, line.channel()).await?,
+        };
         let replies = pipeline(&channel, batch, deadline).await;
         if replies.iter().any(Option::is_none) {
             self.give_up(&line);
-        } else {
+        } else if lane == Lane::Alone {
             line.keep(channel);
         }
         let failures = failures(batch, replies);
@@ -184,6 +204,7 @@ impl Sender {
         let connect = async || {
             Ok(Line {
                 session: self.endpoint.connect("publisher", HEARTBEAT).await?,
+                common: Default::default(),
                 idle: Mutex::default(),
                 declared: Mutex::default(),
                 declaring: Default::default(),
@@ -219,6 +240,15 @@ impl Sender {
 }
 
 impl Line {
+    /// Callers get it in the order in which they asked.
+    async fn common(&self) -> Result<Channel, Error> {
+        let mut common = self.common.lock().await;
+        match common.as_ref().filter(|channel| channel.status().connected()) {
+            Some(channel) => Ok(channel.clone()),
+            None => Ok(common.insert(self.channel().await?).clone()),
+        }
+    }
+
     async fn channel(&self) -> Result<Channel, Error> {
         let idle = self.idle.lock().pop();
         if let Some(channel) = idle.filter(|channel| channel.status().connected()) {

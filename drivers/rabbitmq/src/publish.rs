@@ -6,12 +6,12 @@ use lapin::BasicProperties;
 use tidewire_core::{
     BatchError, Error, ErrorKind, Message, Name, async_trait,
     consumer::Inbox,
-    driver::{Driver, Guarantees, Interest, OnShutdown, Overflow, Prefix, Subscription},
+    driver::{Driver, Guarantees, Interest, OnShutdown, Overflow, Prefix, Sending, Subscription},
 };
 use tokio::time::Instant;
 
 use crate::{
-    confirm::{Outgoing, Sender},
+    confirm::{Lane, Outgoing, SENDING, Sender},
     subscription::ExclusiveQueue,
     topology::Declaration,
     wire,
@@ -43,6 +43,7 @@ impl TopicExchange {
 struct Broadcast<'a>(&'a TopicExchange, &'a Message);
 
 impl Outgoing for Broadcast<'_> {
+    const LANE: Lane = Lane::InOrder;
     const MANDATORY: bool = false;
 
     fn route(&self) -> (&str, String) {
@@ -80,6 +81,10 @@ impl Driver for TopicExchange {
             max_message_size: self.max_message_size,
             ..Guarantees::BROADCAST
         }
+    }
+
+    fn sending(&self) -> Sending {
+        SENDING
     }
 
     async fn publish(&self, batch: &[Message], deadline: Instant) -> Result<(), BatchError> {

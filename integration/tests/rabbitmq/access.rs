@@ -73,6 +73,10 @@ async fn a_restricted_user_publishes_what_it_may_and_only_the_rest_of_its_batch_
     let mut names: Vec<_> = probe.state().messages.iter().map(|one| one.name().clone()).collect();
     names.dedup();
     assert_eq!(names, ["open.a", "open.b", "open.c"]);
+
+    let (shut, open) = tokio::join!(publish(&driver, &batch[1..2]), publish(&driver, &batch[..1]));
+    assert_eq!(shut.unwrap_err().first().kind(), ErrorKind::Unauthorized);
+    assert!(open.is_ok(), "a batch failed for its neighbour's sake: {open:?}");
 }
 
 #[tokio::test]

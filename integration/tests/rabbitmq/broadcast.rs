@@ -1,6 +1,6 @@
 //! The wire format as other clients see it, and what they can do to a consumer.
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::try_join_all};
 use lapin::{
     BasicProperties,
     options::QueueDeclareOptions,
@@ -50,6 +50,20 @@ async fn a_plain_client_gets_the_payload_as_the_body_and_the_id_as_message_id() 
     let headers = table(&[("tidewire-key", "k"), ("tenant", "a%0Ab")]);
     let expected = BasicProperties::default().with_message_id("o-1".into()).with_headers(headers);
     assert_eq!(delivery.properties, expected);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn batches_that_are_under_way_together_keep_their_order() {
+    let driver = Site::new().await.broadcast("").await;
+    let probe = Probe::listen(&driver).await;
+    driver.ping().await.unwrap();
+    let sent: Vec<_> = (0..2000).map(|number| message("a", format!("{number}"))).collect();
+
+    try_join_all(sent.chunks(250).map(|batch| publish(&driver, batch))).await.unwrap();
+
+    probe.until(|state| state.messages.len() == sent.len()).await;
+    assert!(probe.state().messages.iter().eq(&sent));
 }
 
 #[tokio::test]

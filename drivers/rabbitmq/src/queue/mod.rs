@@ -25,7 +25,7 @@ use self::{
     layout::Place,
     store::{Entry, Store},
 };
-use crate::confirm::Sender;
+use crate::confirm::{SENDING, Sender};
 
 #[derive(Debug)]
 pub(crate) struct QuorumQueues {
@@ -59,7 +59,7 @@ impl QueueDriver for QuorumQueues {
 
     // A confirm waits for the disk, and meanwhile the broker can take the next batch.
     fn sending(&self) -> Sending {
-        Sending::Gathered { max_entries: 512, max_bytes: 1 << 20, in_flight: 4 }
+        SENDING
     }
 
     async fn enqueue(&self, batch: &[NewJob], deadline: Instant) -> Result<(), BatchError> {

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::layout::{Layout, Place};
 use crate::{
-    confirm::{Outgoing, Sender},
+    confirm::{Lane, Outgoing, Sender},
     wire::header,
 };
 
@@ -78,6 +78,7 @@ struct Addressed<'a> {
 }
 
 impl Outgoing for Addressed<'_> {
+    const LANE: Lane = Lane::Alone;
     const MANDATORY: bool = true;
 
     fn route(&self) -> (&str, String) {
