@@ -2,6 +2,8 @@
 //!
 //! These run the examples, so build those first: `cargo build --workspace --all-features --examples`.
 
+#![allow(clippy::unwrap_used)]
+
 /// Makes a test of `$scenario` for each of the transports.
 macro_rules! on {
     (every_transport: $scenario:ident) => {
