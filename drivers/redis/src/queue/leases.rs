@@ -110,7 +110,7 @@ fn describe_successor(call: &mut ScriptInvocation<'_>, settlement: &Settlement) 
 #[async_trait]
 impl Leases for Holder {
     fn terms(&self) -> LeaseTerms {
-        // Each call costs the server as much as ten jobs do, and no delivery waits for it.
+        // A call costs the server far more than an entry does, and no delivery waits for it.
         LeaseTerms { batch: 256, linger: Duration::from_millis(1), ..LeaseTerms::new(self.lease) }
     }
 
