@@ -137,6 +137,11 @@ impl Reader {
                 let room =
                     if self.input.capacity() < len.max(READ_SIZE / 4) { READ_SIZE } else { 0 };
                 receive(&mut stream, &mut self.input, missing.max(room)).await?;
+                // Unless it is behind, this lets the process's publishers go first, so that the
+                // server works on their next batch while these messages are handled.
+                if self.input.len() < self.input.capacity() {
+                    tokio::task::yield_now().await;
+                }
             } else if exact {
                 self.inbox.report(Notice::Dropped(1));
                 self.input.clear();
