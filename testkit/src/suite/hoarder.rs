@@ -1,6 +1,9 @@
 //! An inbox that asks for more than its handlers need, so that some deliveries are sure to wait.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 use tidewire_core::{
     Error, Message, async_trait,
@@ -11,43 +14,57 @@ use tidewire_core::{
 const HOARD: usize = 10;
 
 #[derive(Debug)]
-pub(super) struct Hoarder(pub(super) Arc<dyn Inbox>);
+pub(super) struct Hoarder {
+    inbox: Arc<dyn Inbox>,
+    leased: AtomicUsize,
+}
+
+impl Hoarder {
+    pub(super) fn new(inbox: Arc<dyn Inbox>) -> Self {
+        Self { inbox, leased: 0.into() }
+    }
+}
 
 #[async_trait]
 impl Inbox for Hoarder {
     fn offer(&self, messages: &[Message]) {
-        self.0.offer(messages);
+        self.inbox.offer(messages);
     }
 
     fn room(&self) -> Room {
-        self.0.room()
+        self.inbox.room()
     }
 
     async fn reserve(&self) {
-        self.0.reserve().await;
+        self.inbox.reserve().await;
     }
 
     fn admit(&self, messages: &[Message]) {
-        self.0.admit(messages);
+        self.inbox.admit(messages);
     }
 
     async fn demand(&self) -> usize {
-        self.0.demand().await.max(HOARD)
+        // A fetch may come in pieces. If the first is one delivery, its handler wants no more.
+        if self.leased.load(SeqCst) == 1 {
+            return HOARD - 1;
+        }
+        self.inbox.demand().await.max(HOARD)
     }
 
     fn lease(&self, deliveries: Vec<Leased>) {
-        self.0.lease(deliveries);
+        self.leased.fetch_add(deliveries.len(), SeqCst);
+        self.inbox.lease(deliveries);
     }
 
     fn concurrency(&self) -> usize {
-        self.0.concurrency().max(HOARD)
+        self.inbox.concurrency().max(HOARD)
     }
 
     fn report(&self, notice: Notice) {
-        self.0.report(notice);
+        self.inbox.report(notice);
     }
 
     fn lost(&self, error: Error) {
-        self.0.lost(error);
+        self.inbox.lost(error);
     }
 }

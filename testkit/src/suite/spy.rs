@@ -54,7 +54,7 @@ impl<D: ?Sized> Spy<D> {
     }
 
     fn inbox(&self, inbox: Arc<dyn Inbox>) -> Arc<dyn Inbox> {
-        if self.hoards { Arc::new(Hoarder(inbox)) } else { inbox }
+        if self.hoards { Arc::new(Hoarder::new(inbox)) } else { inbox }
     }
 
     async fn watch(
