@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use lapin::options::QueueDeclareOptions;
+use lapin::{
+    options::QueueDeclareOptions,
+    types::{AMQPValue, FieldTable},
+};
 use tidewire_core::{
     ErrorKind,
     driver::{DeadAction, DeadJob, NewJob, Selection, Settlement},
@@ -62,7 +65,9 @@ async fn the_stored_layout_does_not_change() {
         listing(&site, &["list_bindings"]).await,
         [
             "delay.mail.1000ms exchange jobs.mail exchange  [{tidewire-after-1000ms,ready},{x-match,all}]",
+            "delay.mail.1000ms exchange jobs.mail exchange spare [{tidewire-after-1000ms,ready},{x-match,all}]",
             "delay.mail.1024000ms exchange delay.mail.1000ms queue  [{tidewire-after-1024000ms,1000ms},{x-match,all}]",
+            "delay.mail.1024000ms exchange delay.mail.1000ms queue spare [{tidewire-after-1024000ms,1000ms},{x-match,all}]",
             "jobs.mail exchange dead.mail queue dead []",
             "jobs.mail exchange delay.mail.1000ms queue 1000ms []",
             "jobs.mail exchange delay.mail.1024000ms queue 1024000ms []",
@@ -130,6 +135,27 @@ async fn a_delay_of_several_steps_is_served_in_full_and_overtakes_a_longer_one()
         assert_eq!((lease.abandoned, &body[..]), (0, &b"short"[..]));
         assert!(started.elapsed() >= delay);
     }
+}
+
+/// A crash does that now and then.
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_delayed_job_comes_once_with_or_without_the_newest_binding() {
+    let site = Site::new().await;
+    let (queue, raw) = (site.queue("").await, site.raw().await);
+    let delay = Duration::from_millis(375);
+    queue.enqueue(&[job("with", delay)], deadline()).await.unwrap();
+    site.until_ready(1).await;
+
+    let step = |ms| site.name(&format!("tidewire.delay.mail.{ms}ms")).into();
+    let mut route = FieldTable::default();
+    route.insert("x-match".into(), AMQPValue::LongString("all".into()));
+    route.insert("tidewire-after-250ms".into(), AMQPValue::LongString("125ms".into()));
+    raw.queue_unbind(step(125), step(250), "spare".into(), route).await.unwrap();
+    queue.enqueue(&[job("without", delay)], deadline()).await.unwrap();
+
+    let worker = Probe::work(&queue).await;
+    assert_eq!([worker.job().await.1, worker.job().await.1], ["with", "without"]);
 }
 
 #[tokio::test]

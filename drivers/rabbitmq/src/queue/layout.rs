@@ -15,6 +15,10 @@ use crate::topology::{Arguments, Declaration, Destination};
 const TICK_MS: u64 = 125;
 const READY: &str = "ready";
 const DEAD: &str = "dead";
+/// The key of a second binding that routes as the first does, since a headers exchange ignores keys.
+/// A broker on Mnesia can lose its newest binding in a crash, after confirming it, but writes it out
+/// with the next. Without a way onward, jobs would stay in their step and block it.
+const SPARE: &str = "spare";
 
 /// Where a job is put.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -106,19 +110,20 @@ impl Layout {
         for (step, next) in place.hops().collect::<Vec<_>>().into_iter().rev() {
             let name = self.step(step);
             let arguments = dead_lettering(&name, READY).number("x-message-ttl", step.0);
-            let onward = Declaration::Binding {
+            let onward = |key: &str| Declaration::Binding {
                 exchange: name.clone(),
                 // Going through the exchange keeps this binding when the queue is made anew.
                 to: next.map_or_else(
                     || Destination::Exchange(jobs.clone()),
                     |next| Destination::Queue(self.step(next)),
                 ),
-                key: String::new(),
+                key: key.into(),
                 arguments: step.lead(next, Arguments::default().text("x-match", "all")),
             };
             needed.extend([
                 Declaration::Exchange { name: name.clone(), kind: "headers" },
-                onward,
+                onward(""),
+                onward(SPARE),
                 Declaration::QuorumQueue { name: name.clone(), arguments },
                 Declaration::binding(jobs, &Step::key(Some(step)), &name),
             ]);
