@@ -9,7 +9,8 @@ pub enum Kind {
     Redis,
     /// NATS with JetStream on, stored in files.
     Nats,
-    /// RabbitMQ, with the login `guest:guest` unless another is given.
+    /// RabbitMQ, with the login `guest:guest` unless another is given, and with the short
+    /// `dead_letter_worker_publisher_confirm_timeout` that its page recommends.
     RabbitMq,
     /// Mosquitto with `set_tcp_nodelay true` and `max_queued_messages 1000000`.
     Mqtt,
@@ -129,6 +130,8 @@ impl Launch {
         self.command = "exec rabbitmq-server".into();
         // Erlang's schedulers spin while idle by default, which starves the tests on a small machine.
         let erlang = "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none";
+        // After a restart, delayed jobs may wait for this retry, which by default takes three minutes.
+        let server = format!("{erlang} -rabbit dead_letter_worker_publisher_confirm_timeout 5000");
         let environment = [
             // Debian's wrappers in /usr/sbin change user and hide the log.
             ("PATH", "/usr/lib/rabbitmq/bin:/opt/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
@@ -136,7 +139,7 @@ impl Launch {
             ("RABBITMQ_MNESIA_BASE", "/data"),
             ("RABBITMQ_NODENAME", "rabbit@localhost"),
             ("RABBITMQ_LOGS", "-"),
-            ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", erlang),
+            ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", &server),
             ("RABBITMQ_CTL_ERL_ARGS", erlang),
             ("ERL_MAX_PORTS", "65536"),
         ];

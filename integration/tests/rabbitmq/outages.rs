@@ -2,12 +2,13 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use futures_util::future::try_join_all;
 use tidewire_core::{ErrorKind, driver::Settlement};
 use tidewire_integration::{
     Broker, Kind,
-    direct::{deadline, job, message, until},
+    direct::{PATIENCE, deadline, job, message, until},
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     probe::Probe,
@@ -58,10 +59,9 @@ async fn a_retry_that_cannot_be_stored_leaves_the_job_held() {
     assert_eq!(Probe::work(&queue).await.job().await.1, "0");
 }
 
-/// One test for both, since each needs a broker of its own.
 #[tokio::test]
 #[ignore = "needs Docker"]
-async fn a_memory_alarm_stops_only_publishers_and_a_crash_loses_no_delayed_job() {
+async fn a_memory_alarm_stops_only_publishers() {
     let site = Site::on(Broker::start(Kind::RabbitMq).await);
     let queue = site.queue("").await;
     enqueue(&queue, 10).await;
@@ -81,18 +81,34 @@ async fn a_memory_alarm_stops_only_publishers_and_a_crash_loses_no_delayed_job()
     worker.subscription.stop().await.unwrap();
     site.control(&["set_vm_memory_high_watermark", "0.4"]).await;
     until(async || publish(&driver, &[message("a", "")]).await.is_ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_crash_just_after_their_steps_were_declared_loses_no_delayed_job() {
+    let broker = Broker::start(Kind::RabbitMq).await;
+    // A node restores its exchanges after all its queues. With this many, a step often expires
+    // jobs before it has anywhere to send them.
+    let mut queues = Vec::new();
+    for _ in 0..8 {
+        queues.push(Site::on(broker.clone()).queue("").await);
+    }
 
     // These delays leave jobs in every step, and between steps, at the crash.
-    let delayed = |number: u64| job(format!("d{number}"), Duration::from_millis(number % 32 * 125));
+    let delayed = |number: u64| job(number, Duration::from_millis(number % 32 * 125));
     let jobs: Vec<_> = (0..320).map(delayed).collect();
-    queue.enqueue(&jobs, deadline()).await.unwrap();
-    site.broker.kill_and_restart().await;
+    try_join_all(queues.iter().map(|queue| queue.enqueue(&jobs, deadline()))).await.unwrap();
+    broker.kill_and_restart().await;
 
-    let worker = Probe::work(&queue).await;
-    let mut missing: HashSet<_> = jobs.into_iter().map(|job| job.body).collect();
-    while !missing.is_empty() {
-        let (lease, body) = worker.job().await;
-        missing.remove(&body);
-        worker.settle(lease, Settlement::Complete).await;
+    for queue in &queues {
+        let worker = Probe::work(queue).await;
+        let mut missing: HashSet<_> = jobs.iter().map(|job| job.body.clone()).collect();
+        while !missing.is_empty() {
+            let Ok((lease, body)) = timeout(PATIENCE * 2 / 3, worker.job()).await else {
+                panic!("{} jobs did not come:\n{}", missing.len(), broker.logs().await);
+            };
+            missing.remove(&body);
+            worker.settle(lease, Settlement::Complete).await;
+        }
     }
 }
