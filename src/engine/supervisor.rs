@@ -56,7 +56,7 @@ impl<H: Handler> Drop for Session<H> {
     }
 }
 
-async fn within<T>(
+async fn answered_within<T>(
     limit: Duration,
     call: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
@@ -69,7 +69,8 @@ async fn within<T>(
 impl<H: Handler, S: Source> Supervisor<H, S> {
     pub(super) async fn open(&mut self) -> Result<Session<H>, Error> {
         let inlet = Inlet::new(self.run.clone());
-        let subscription = within(SLOW_TIMEOUT, self.source.subscribe(inlet.clone())).await;
+        let subscription =
+            answered_within(SLOW_TIMEOUT, self.source.subscribe(inlet.clone())).await;
         let subscription: Arc<dyn Subscription> =
             subscription.inspect_err(|error| inlet.lost(error.clone()))?.into();
         if subscription.leases().is_some() {
@@ -133,14 +134,14 @@ impl<H: Handler, S: Source> Supervisor<H, S> {
                     biased;
                     () = self.run.lifecycle.stop.cancelled() => break,
                     () = sleep_until(beat) => {
-                        within(REPLY_TIMEOUT, subscription.ping()).await?;
+                        answered_within(REPLY_TIMEOUT, subscription.ping()).await?;
                         beat = Instant::now() + HEARTBEAT;
                     }
-                    () = source.changed() => within(REPLY_TIMEOUT, source.update(&**subscription)).await?,
+                    () = source.changed() => answered_within(REPLY_TIMEOUT, source.update(&**subscription)).await?,
                 }
             }
             inlet.keeper.hurry();
-            if let Err(error) = within(SLOW_TIMEOUT, subscription.stop()).await {
+            if let Err(error) = answered_within(SLOW_TIMEOUT, subscription.stop()).await {
                 tracing::warn!(%error, "could not unsubscribe cleanly");
             }
             Ok(())
