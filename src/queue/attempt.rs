@@ -5,7 +5,7 @@
 //! The broker counts the deliveries that were never settled, but cannot tell the job that killed a
 //! worker from those fetched beside it. So a job that was there for [`SUSPECT`] deaths is held by a
 //! worker only while no other suspect is; any other goes back for a moment with its count
-//! unchanged. From then on only the guilty one's count grows, until it reaches [`GUILTY`].
+//! unchanged. So its kills count against no other suspect, and it alone reaches [`GUILTY`].
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
@@ -29,7 +29,10 @@ use super::{
 use crate::engine::{Backoff, Delivery, Handler, Monitor, Outcome, Screened, panic, within};
 
 const SUSPECT: u32 = 3;
-const GUILTY: u32 = 8;
+/// Workers that keep dying for another reason raise a suspect's count too, wherever it waits. Where
+/// a third of all deliveries end that way, eight deaths would still condemn one innocent job
+/// in a few thousand.
+const GUILTY: u32 = 16;
 /// How long a suspect waits for its turn.
 const SUSPECT_WAIT: Backoff =
     Backoff { first: Duration::from_millis(700), longest: Duration::from_secs(2) };

@@ -38,9 +38,13 @@ impl Broker {
     }
 
     fn lease_a_suspect(&self) -> LeaseId {
+        self.lease_after(3)
+    }
+
+    fn lease_after(&self, deaths: u32) -> LeaseId {
         let job = Message::new(Name::from_static("work"), "1");
         let stored = Message::new(QueueName::DEFAULT.into(), seal_job(&job, JobState::default()));
-        let lease = Lease { abandoned: 3, ..Lease::new(self.ledger.open(())) };
+        let lease = Lease { abandoned: deaths, ..Lease::new(self.ledger.open(())) };
         self.inbox().lease(vec![Leased { lease, message: Ok(stored) }]);
         lease.id
     }
@@ -75,6 +79,22 @@ async fn jobs_are_fetched_no_faster_than_they_can_be_put_back() -> anyhow::Resul
         }
         let held = fetched - broker.settled.lock().len();
         assert!(held <= 9, "{held} jobs are held by a worker that runs four");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_still_runs_after_fifteen_deaths_and_not_after_sixteen() -> anyhow::Result<()> {
+    let (broker, (started, mut starts)) = (Broker::default(), mpsc::unbounded_channel());
+    let worker = Worker::new(Arc::new(broker.clone()));
+    worker.handle(&WORK, |_| async move { Ok(started.send(())?) })?;
+    let _running = worker.start().await?;
+
+    for (deaths, runs) in [(15, true), (16, false)] {
+        let lease = broker.lease_after(deaths);
+        sleep(Duration::from_secs(5)).await;
+        assert!(broker.settled.lock().contains(&lease));
+        assert_eq!(starts.try_recv().is_ok(), runs, "after {deaths} deaths");
     }
     Ok(())
 }
