@@ -38,9 +38,11 @@ struct Multiplexed {
 }
 
 impl Connection for Multiplexed {
+    // It takes no more calls well before the first of them times out. Otherwise the worker that
+    // replaces one lost to the same silence could send its settlements here, and lose its leases.
     fn is_open(&self) -> bool {
         !self.task.is_finished()
-            && self.silent_since.lock().is_none_or(|since| since.elapsed() < REPLY_TIMEOUT)
+            && self.silent_since.lock().is_none_or(|since| since.elapsed() < REPLY_TIMEOUT / 2)
     }
 }
 

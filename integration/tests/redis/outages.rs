@@ -5,8 +5,9 @@ use std::time::Duration;
 use tidewire_core::{ErrorKind, driver::Settlement};
 use tidewire_integration::{
     Broker, Kind, Tap,
-    direct::{deadline, job, message, until},
+    direct::{QUEUE, deadline, job, message, until},
 };
+use tokio::time::timeout;
 
 use crate::fixture::Fixture;
 
@@ -40,6 +41,20 @@ async fn a_publish_never_takes_the_reply_of_one_that_was_dropped() {
     proxy.restore();
     driver.publish(&batch, deadline()).await.unwrap();
     assert_eq!(proxy.connections(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_connection_that_has_been_silent_for_five_seconds_gets_no_more_calls() {
+    let redis = Fixture::shared().await;
+    let proxy = redis.broker.proxy().await;
+    let queue = redis.builder_for(&redis.broker.url_through(&proxy)).connect_queue().await.unwrap();
+    queue.dead_letters(&QUEUE, 1).await.unwrap();
+
+    proxy.black_hole();
+    timeout(Duration::from_millis(5100), queue.dead_letters(&QUEUE, 1)).await.unwrap_err();
+    proxy.restore();
+    assert_eq!(queue.dead_letters(&QUEUE, 1).await.unwrap(), []);
 }
 
 #[tokio::test]
